@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace stoker {
+
+/// The type of a tensor's elements. `f8e4m3` and `boolean` are for storage only.
+enum class DType : std::uint8_t {
+  f64,
+  f32,
+  f16,
+  bf16,
+  u8,
+  i8,
+  i16,
+  i32,
+  u32,
+  i64,
+  f8e4m3,
+  boolean
+};
+
+/// Bytes per element.
+constexpr std::size_t size_of(DType dtype) {
+  using enum DType;
+  if (dtype == f64 || dtype == i64) return 8;
+  if (dtype == f32 || dtype == i32 || dtype == u32) return 4;
+  if (dtype == f16 || dtype == bf16 || dtype == i16) return 2;
+  return 1;
+}
+
+/// The enumerator's name, except that `boolean` is "bool".
+std::string_view to_string(DType dtype);
+DType parse_dtype(std::string_view name);
+
+}  // namespace stoker
