@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.25)
+project(stoker VERSION 0.1.0 DESCRIPTION "Tensor kernels for CPUs and GPUs" LANGUAGES CXX)
+
+option(STOKER_MODELS "Build the model library and the stoker command" ON)
+option(STOKER_TESTS "Build the tests, examples and benchmarks" OFF)
+option(STOKER_PYTHON "Build the Python module (pip turns this on)" OFF)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
+include(StokerTargets)
+include(StokerDependencies)
+include(StokerEmbed)
+
+stoker_glob(kernel_sources
+  src/core/*.cpp src/expr/*.cpp src/ops/*.cpp src/dispatch/*.cpp src/backends/*.cpp
+  src/runtime/*.cpp)
+stoker_library(stoker ALIAS stoker SOURCES ${kernel_sources})
+target_link_libraries(stoker PRIVATE fmt::fmt hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
+
+stoker_glob(cpu_sources src/backends/cpu/*.cpp)
+set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/backends/cuda/sources.hpp)
+  stoker_glob(cuda_sources src/backends/cuda/*.cu src/backends/cuda/*.cuh src/ops/quant/*.hpp)
+  stoker_embed(stoker NAMESPACE stoker::cuda HEADER backends/cuda/sources.hpp FILES ${cuda_sources})
+endif()
+
+stoker_glob(model_sources src/formats/*.cpp src/models/*.cpp)
+if(STOKER_MODELS AND model_sources)
+  stoker_library(stoker_models ALIAS models SOURCES ${model_sources})
+  target_link_libraries(stoker_models
+    PUBLIC stoker
+    PRIVATE fmt::fmt nlohmann_json::nlohmann_json PCRE2::8BIT utf8proc::utf8proc CURL::headers
+            Threads::Threads ${CMAKE_DL_LIBS})
+
+  stoker_glob(command_sources cli/*.cpp)
+  if(command_sources)
+    stoker_executable(stoker_command ${command_sources})
+    set_target_properties(stoker_command PROPERTIES OUTPUT_NAME stoker)
+    target_compile_definitions(stoker_command PRIVATE STOKER_VERSION="${PROJECT_VERSION}")
+    target_link_libraries(stoker_command
+      PRIVATE stoker_models fmt::fmt nlohmann_json::nlohmann_json CLI11::CLI11)
+    install(TARGETS stoker_command)
+  endif()
+endif()
+
+if(STOKER_PYTHON)
+  add_subdirectory(python)
+endif()
+
+if(STOKER_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+include(StokerInstall)

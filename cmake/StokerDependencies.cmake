@@ -1,0 +1,59 @@
+# Every third-party library, and where to get it.
+
+include(StokerRequire)
+
+find_package(Threads REQUIRED)
+
+stoker_require(fmt::fmt
+  PACKAGE fmt 9
+  CONDA "fmt>=9,<11"
+  URL https://github.com/fmtlib/fmt/archive/refs/tags/10.2.1.tar.gz)
+
+stoker_require(hwy::hwy
+  PACKAGE hwy 1.2
+  CONDA "libhwy>=1.2,<1.5"
+  URL https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
+  UPSTREAM_TARGET hwy
+  OPTIONS HWY_ENABLE_CONTRIB=OFF HWY_ENABLE_EXAMPLES=OFF HWY_ENABLE_INSTALL=OFF
+          HWY_ENABLE_TESTS=OFF)
+
+if(STOKER_MODELS)
+  stoker_require(nlohmann_json::nlohmann_json
+    PACKAGE nlohmann_json 3.11
+    CONDA "nlohmann_json>=3.11,<4"
+    URL https://github.com/nlohmann/json/releases/download/v3.11.3/json.tar.xz)
+
+  stoker_require(CLI11::CLI11
+    PACKAGE CLI11 2.1
+    CONDA "cli11>=2.1,<3"
+    URL https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz)
+
+  stoker_require(PCRE2::8BIT
+    HEADER pcre2.h LIBRARY pcre2-8
+    CONDA "pcre2>=10.42,<11"
+    URL https://github.com/PCRE2Project/pcre2/releases/download/pcre2-10.44/pcre2-10.44.tar.gz
+    UPSTREAM_TARGET pcre2-8-static
+    OPTIONS PCRE2_SUPPORT_JIT=ON PCRE2_STATIC_PIC=ON PCRE2_BUILD_PCRE2GREP=OFF
+            PCRE2_BUILD_TESTS=OFF)
+
+  stoker_require(utf8proc::utf8proc
+    HEADER utf8proc.h LIBRARY utf8proc
+    CONDA "libutf8proc>=2.8,<3"
+    URL https://github.com/JuliaStrings/utf8proc/archive/refs/tags/v2.10.0.tar.gz
+    UPSTREAM_TARGET utf8proc
+    OPTIONS UTF8PROC_INSTALL=OFF)
+
+  # Headers only: libcurl is opened when a model has to be downloaded.
+  stoker_require(CURL::headers
+    HEADER curl/curl.h
+    CONDA "libcurl>=7.88,<9"
+    URL https://github.com/curl/curl/releases/download/curl-8_10_1/curl-8.10.1.tar.xz)
+endif()
+
+if(STOKER_TESTS)
+  stoker_require(GTest::gmock_main
+    PACKAGE GTest 1.12
+    CONDA "gmock>=1.12,<1.15" "gtest>=1.12,<1.15"
+    URL https://github.com/google/googletest/archive/refs/tags/v1.14.0.tar.gz
+    OPTIONS INSTALL_GTEST=OFF)
+endif()

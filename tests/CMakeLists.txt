@@ -1,0 +1,38 @@
+include(GoogleTest)
+
+# tests/<folder>/*.cpp make the program <folder>_test.
+stoker_glob(test_sources tests/*.cpp)
+list(TRANSFORM test_sources REPLACE "^${CMAKE_CURRENT_SOURCE_DIR}/([^/]+)/.*" "\\1"
+  OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+
+foreach(folder IN LISTS folders)
+  set(test ${folder}_test)
+  stoker_glob(sources tests/${folder}/*.cpp)
+  stoker_executable(${test} ${sources})
+  target_include_directories(${test} PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${test} PRIVATE stoker fmt::fmt hwy::hwy GTest::gmock_main)
+  if(folder MATCHES "^(formats|models)$")
+    target_link_libraries(${test} PRIVATE stoker_models nlohmann_json::nlohmann_json)
+  endif()
+  # Tests spend their time in the library, and compile in half the time unoptimised.
+  target_compile_options(${test} PRIVATE -O0)
+  gtest_discover_tests(${test} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+endforeach()
+
+# examples/<name>.cpp makes example_<name>, which is run as a test. It sees what a user sees.
+stoker_glob(examples examples/*.cpp)
+foreach(source IN LISTS examples)
+  cmake_path(GET source STEM name)
+  stoker_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE stoker $<TARGET_NAME_IF_EXISTS:stoker_models>)
+  add_test(NAME example.${name} COMMAND example_${name})
+endforeach()
+
+# bench/<name>.cpp makes bench_<name>.
+stoker_glob(benchmarks bench/*.cpp)
+foreach(source IN LISTS benchmarks)
+  cmake_path(GET source STEM name)
+  stoker_executable(bench_${name} ${source})
+  target_link_libraries(bench_${name} PRIVATE stoker fmt::fmt)
+endforeach()
