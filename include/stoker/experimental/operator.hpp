@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "stoker/experimental/call.hpp"
+#include "stoker/experimental/parameter.hpp"
+#include "stoker/experimental/sample.hpp"
+#include "stoker/expr.hpp"
+
+namespace stoker::experimental {
+
+inline constexpr std::size_t kMaxInputs = 8;
+inline constexpr std::size_t kMaxOutputs = 3;
+
+/// The dtypes that key a row: those of the `keyed` inputs, then that of the first output.
+using Signature = std::vector<DType>;
+
+struct Input {
+  std::string name;
+  bool keyed = true;
+  bool optional = false;
+  bool packable = false;  ///< A `PackedWeight` may stand in for it.
+  bool batched = false;  ///< Its first axis is the outputs' first axis, whose rows are independent.
+};
+
+struct TensorSpec {
+  DType dtype = DType::f32;
+  Dims shape = {};
+};
+
+/// The least work that a call takes.
+struct Cost {
+  double flops = 0;
+  double bytes = 0;
+};
+
+/// How far an output may lie from the exact value. An element passes if it meets any one of the
+/// first three terms; with all of them 0 it must be the exact value, rounded once.
+struct ErrorBound {
+  double ulps = 0;      ///< In the accumulation type, before the one rounding to a half type.
+  double absolute = 0;  ///< Likewise.
+  double relative = 0;  ///< Times |exact| + 2 RMS of the output.
+  bool rounds_activations = false;  ///< Adds the record's `rounding_allowance`.
+};
+
+/// The bound of operators that sum: `relative` is 1e-11, 2e-5, 2e-3 or 1.2e-2 by the output dtype.
+ErrorBound summation_bound(const Signature& dtypes);
+
+enum class Aliasing : std::uint8_t {
+  none,     ///< Kernels never see an output that overlaps an input: such calls go through a copy.
+  exact,    ///< Kernels also take an output that is exactly one of the inputs.
+  updates,  ///< The output is the first input, of which a part is changed.
+};
+
+/// All that Stoker knows of an operator. Checks, tests, benchmarks and bindings walk these records.
+struct Operator {
+  std::string name;
+  std::string summary = {};
+  std::vector<Input> inputs = {};
+  std::vector<std::string> outputs = {"y"};
+  std::vector<Parameter> parameters = {};
+  /// `make_options<T>` for the option struct, if there is one.
+  AnyOptions (*make_options)(const void* original) = nullptr;
+  std::vector<Signature> signatures = {};
+  Aliasing aliasing = Aliasing::none;
+
+  /// Checks the inputs and options, and gives each output's dtype and shape.
+  std::function<void(const Call&, std::span<TensorSpec> outputs)> infer = {};
+  /// If empty: one operation an output element, and each operand moved once.
+  std::function<Cost(const Call&)> cost = {};
+  /// For an elementwise operator: the traced function from which backends make its kernels.
+  std::function<const Formula&(const Call&)> formula = {};
+
+  /// Fills `outputs`, which come with their shapes, sharing no arithmetic with any kernel.
+  std::function<void(std::span<const Array> inputs, const void* options, std::span<Array> outputs)>
+      reference = {};
+  /// The loosest bound that a row may claim, unless its precision is `fast`. If empty: exact.
+  std::function<ErrorBound(const Signature&)> error_limit = {};
+  /// For each output element, the error that rounding activations to 8 bits may add.
+  std::function<std::vector<Exact>(std::span<const Array> inputs, const void* options)>
+      rounding_allowance = {};
+  /// Where many results are right: `actual`'s error as a share of what is allowed.
+  std::function<double(std::span<const Array> inputs, const void* options, const Array& expected,
+                       const Array& actual)>
+      judge = {};
+
+  /// Small calls that cover tails, empty tensors and special values.
+  std::function<std::vector<Sample>(const Signature&)> samples = {};
+  /// Calls of the sizes that real models make.
+  std::function<std::vector<Sample>(const Signature&)> benchmarks = {};
+};
+
+/// The record's cost of a call, or the default.
+Cost cost_of(const Call& call);
+
+}  // namespace stoker::experimental
