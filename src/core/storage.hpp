@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "stoker/device.hpp"
+#include "stoker/experimental/call.hpp"
+#include "stoker/packed_weight.hpp"
+#include "stoker/tensor.hpp"
+
+namespace stoker::detail {
+
+/// A run of device memory that tensors view.
+struct Storage {
+  Storage(Device handle, std::size_t size) : device(std::move(handle)), bytes(size) {}
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage();
+
+  /// Takes memory from the device's allocator, to be returned with this storage.
+  void allocate();
+  /// The same memory as `original`, which stays alive, under the handle `device`.
+  static std::shared_ptr<Storage> alias(const std::shared_ptr<Storage>& original,
+                                        const Device& device);
+
+  Device device;
+  std::size_t bytes;
+  std::byte* base = nullptr;
+  bool allocated = false;
+  /// Keeps borrowed memory alive.
+  std::shared_ptr<void> owner;
+  std::optional<experimental::Packing> packing;
+  /// The number of the capture that will give it memory, else 0. Until then `base` is made up.
+  std::size_t awaited_capture = 0;
+};
+
+/// The library's way into tensors and packed weights.
+struct TensorAccess {
+  static const std::shared_ptr<Storage>& storage(const Tensor& tensor) { return tensor.storage_; }
+  static const Tensor& operand(const PackedWeight& weight) { return weight.operand_; }
+  static PackedWeight packed(Tensor operand) { return PackedWeight(std::move(operand)); }
+
+  /// A dense tensor whose storage has no memory yet.
+  static Tensor unbacked(const Device& device, DType dtype, const Dims& shape);
+  /// Nothing checks that the view stays inside `storage`.
+  static Tensor view(std::shared_ptr<Storage> storage, DType dtype, const Dims& shape,
+                     const Dims& strides, std::int64_t byte_offset);
+  /// The same view of another storage.
+  static Tensor rebased(Tensor tensor, std::shared_ptr<Storage> storage) {
+    tensor.storage_ = std::move(storage);
+    return tensor;
+  }
+};
+
+inline Storage& storage_of(const Tensor& tensor) { return *TensorAccess::storage(tensor); }
+
+}  // namespace stoker::detail
