@@ -1,0 +1,133 @@
+#include "formats/chat/interpreter.hpp"
+
+#include <utility>
+
+#include "formats/chat/builtins.hpp"
+#include "formats/chat/syntax.hpp"
+#include "formats/file.hpp"
+
+namespace stoker::formats::jinja {
+namespace {
+
+/// A template comes with a download, so it must not be able to run for ever.
+constexpr std::int64_t kMaxSteps = 10'000'000;
+
+Value loop_state(const Value::List& items, std::size_t at) {
+  const auto index = static_cast<std::int64_t>(at);
+  const std::int64_t length = std::ssize(items);
+  return Value::Map{{"index", index + 1},
+                    {"index0", index},
+                    {"revindex", length - index},
+                    {"revindex0", length - index - 1},
+                    {"first", index == 0},
+                    {"last", index == length - 1},
+                    {"length", length},
+                    {"previtem", index > 0 ? items[at - 1] : Value()},
+                    {"nextitem", index < length - 1 ? items[at + 1] : Value()}};
+}
+
+class Interpreter {
+ public:
+  explicit Interpreter(Value::Map variables) : variables_(std::move(variables)) {}
+
+  std::string output() && { return std::move(output_); }
+
+  /// A statement gives a missing value, which prints as nothing.
+  Value run(const Node& node) {
+    if (++steps_ > kMaxSteps) reject_template("it runs for too long");
+    const std::vector<Node>& children = node.children;
+    switch (node.kind) {
+      case Node::Kind::literal: return node.value;
+      case Node::Kind::variable: return find(node.name) ? *find(node.name) : Value();
+      case Node::Kind::call: return call(node);
+      case Node::Kind::all:
+      case Node::Kind::any: {
+        const Value left = run(children[0]);
+        return left.truthy() == (node.kind == Node::Kind::any) ? left : run(children[1]);
+      }
+      case Node::Kind::choice: return run(children[run(children[0]).truthy() ? 1 : 2]);
+      case Node::Kind::block: print(children); break;
+      case Node::Kind::loop: loop(node); break;
+      case Node::Kind::assign: variables_.emplace_back(node.name, run(children[0])); break;
+      case Node::Kind::assign_field: assign_field(node); break;
+    }
+    return {};
+  }
+
+ private:
+  /// The latest of a name hides the earlier ones.
+  Value* find(std::string_view name) {
+    for (std::size_t i = variables_.size(); i-- > 0;) {
+      if (variables_[i].first == name) return &variables_[i].second;
+    }
+    return nullptr;
+  }
+
+  Value call(const Node& node) {
+    Value::List arguments;
+    for (const Node& child : node.children) arguments.push_back(run(child));
+    return call_builtin(node.name, arguments);
+  }
+
+  void print(const std::vector<Node>& nodes) {
+    for (const Node& node : nodes) {
+      output_ += printed(run(node));
+      if (std::ssize(output_) > kMaxTextBytes) reject_template("its text is too long");
+    }
+  }
+
+  /// Several names take an item apart.
+  void bind(const Value::List& names, const Value& item) {
+    const Value::List parts = names.size() == 1 ? Value::List{item} : items_of(item);
+    if (parts.size() != names.size()) reject_template(text("it cannot unpack {}", item));
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      variables_.emplace_back(printed(names[i]), parts[i]);
+    }
+  }
+
+  /// What a pass through the loop assigns is forgotten at its end.
+  void loop(const Node& node) {
+    const Value::List& names = *node.value.as<Value::List>();
+    const std::size_t outer_variables = variables_.size();
+    Value::List items;
+    for (const Value& item : items_of(run(node.children[0]))) {
+      bind(names, item);
+      if (run(node.children[1]).truthy()) items.push_back(item);
+      variables_.resize(outer_variables);
+    }
+    for (std::size_t at = 0; at < items.size(); ++at) {
+      bind(names, items[at]);
+      variables_.emplace_back("loop", loop_state(items, at));
+      run(node.children[2]);
+      variables_.resize(outer_variables);
+    }
+  }
+
+  /// Replaces the namespace where it was made, so the change outlives a loop.
+  void assign_field(const Node& node) {
+    const std::string field = printed(node.value);
+    Value::Map fields{{field, run(node.children[0])}};
+    Value* holder = find(node.name);
+    if (holder == nullptr || !holder->is<Value::Map>()) {
+      reject_template(text("'{}' is not a namespace", node.name));
+    }
+    for (const auto& entry : *holder->as<Value::Map>()) {
+      if (entry.first != field) fields.push_back(entry);
+    }
+    *holder = std::move(fields);
+  }
+
+  Value::Map variables_;
+  std::string output_;
+  std::int64_t steps_ = 0;
+};
+
+}  // namespace
+
+std::string render(std::string_view source, Value::Map variables) {
+  Interpreter interpreter(std::move(variables));
+  interpreter.run(parse(source));
+  return std::move(interpreter).output();
+}
+
+}  // namespace stoker::formats::jinja

@@ -1,0 +1,83 @@
+#include "formats/file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "core/fail.hpp"
+
+namespace stoker::formats {
+
+File::File(std::string path)
+    // O_NONBLOCK keeps a named pipe from hanging the call; regular files ignore it.
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (descriptor_ < 0) fail_io("open", path_);
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
+    close(descriptor_);
+    fail(ErrorCode::io, "{} is not a regular file", path_);
+  }
+  size_ = status.st_size;
+}
+
+File::~File() { close(descriptor_); }
+
+void File::read(std::int64_t offset, std::int64_t bytes, void* destination) const {
+  for (std::int64_t done = 0; done < bytes;) {
+    const ssize_t got = pread(descriptor_, static_cast<char*>(destination) + done,
+                              static_cast<std::size_t>(bytes - done), offset + done);
+    if (got == 0) fail(ErrorCode::bad_file, "{}: the file is cut short", path_);
+    if (got < 0 && errno != EINTR) fail_io("read", path_);
+    if (got > 0) done += got;
+  }
+}
+
+std::string File::read(std::int64_t offset, std::int64_t bytes) const {
+  std::string content(static_cast<std::size_t>(bytes), '\0');
+  read(offset, bytes, content.data());
+  return content;
+}
+
+void File::reject_as(std::string_view format) const {
+  const std::string start = read(0, std::min<std::int64_t>(size_, 32));
+  std::string_view hint;
+  if (start.empty()) hint = "; it is empty";
+  if (start.starts_with("version https://git-lfs")) hint = "; it is a Git LFS pointer";
+  if (start.starts_with("<!") || start.starts_with("<html")) hint = "; it is a web page";
+  fail(ErrorCode::bad_file, "{} is not a {} file{}", path_, format, hint);
+}
+
+std::string read_text(const std::string& path) {
+  const File file(path);
+  if (file.size() > kMaxTextBytes) {
+    fail(ErrorCode::bad_file, "{} is larger than the limit of {} bytes", path, kMaxTextBytes);
+  }
+  return file.read(0, file.size());
+}
+
+bool is_file(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 && !S_ISDIR(status.st_mode);
+}
+
+bool is_folder(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool stays_inside(std::string_view name) {
+  const std::string enclosed = text("/{}/", name);
+  return enclosed.find("//") == std::string::npos && enclosed.find("/../") == std::string::npos &&
+         enclosed.find('\0') == std::string::npos;
+}
+
+void fail_io(std::string_view action, std::string_view path) {
+  fail(ErrorCode::io, "cannot {} {}: {}", action, path, std::generic_category().message(errno));
+}
+
+}  // namespace stoker::formats

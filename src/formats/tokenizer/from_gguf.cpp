@@ -1,0 +1,137 @@
+// A GGUF file names its tokenizer's stages, where a tokenizer.json describes them.
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "formats/tokenizer/tokenizer.hpp"
+
+namespace stoker::formats {
+namespace {
+
+enum class TokenType : std::uint8_t { normal = 1, unknown, control, user_defined, unused, byte };
+
+/// What a value of tokenizer.ggml.pre stands for.
+struct Family {
+  std::array<std::string_view, 3> names;
+  std::string_view pattern;
+  bool splits_digits = false;
+  bool normalizes = false;
+  bool ignores_merges = false;
+  bool adds_bos = false;
+};
+
+constexpr auto kFamilies = std::to_array<Family>({
+    {.names = {"gpt-2"}, .pattern = kGpt2Pattern},
+    {.names = {"smollm"}, .pattern = kGpt2Pattern, .splits_digits = true},
+    {.names = {"llama-bpe", "llama3", "llama-v3"},
+     .pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+                R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+     .ignores_merges = true,
+     .adds_bos = true},
+    {.names = {"qwen2", "deepseek-r1-qwen"},
+     .pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+                R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+     .normalizes = true},
+    {.names = {"tekken"},
+     .pattern = R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+                R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+                R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+     .ignores_merges = true,
+     .adds_bos = true},
+});
+
+const Family& find_family(const Setting& pre) {
+  const std::string name = pre.string();
+  for (const Family& family : kFamilies) {
+    if (!name.empty() && std::ranges::count(family.names, name) > 0) return family;
+  }
+  pre.reject_as_unsupported();
+}
+
+Token read_token(const Setting& setting, const Pipeline& pipeline) {
+  return static_cast<Token>(setting.integer(0, std::ssize(pipeline.bpe.spellings()) - 1));
+}
+
+void read_vocabulary(const Setting& metadata, Pipeline& pipeline) {
+  const Setting tokens = metadata["tokenizer.ggml.tokens"];
+  const Setting types = metadata["tokenizer.ggml.token_type"];
+  if (types.given() && types.list().size() != tokens.list().size()) {
+    types.reject_as_damaged("one type a token");
+  }
+  std::vector<std::string> spellings;
+  spellings.reserve(tokens.list().size());
+  for (const Value& value : tokens.list()) {
+    const auto token = static_cast<Token>(spellings.size());
+    const auto is = [&](TokenType type) {
+      return types.given() && types.list()[spellings.size()] == static_cast<std::int64_t>(type);
+    };
+    const auto* spelling = value.as<std::string>();
+    if (spelling == nullptr || valid_utf8_prefix(*spelling) != spelling->size()) {
+      tokens.item(token).reject_as_damaged("a UTF-8 string");
+    }
+    const bool special = is(TokenType::control) || is(TokenType::unknown);
+    if (special || is(TokenType::user_defined)) {
+      pipeline.added_tokens.push_back({.content = *spelling, .token = token, .special = special});
+    }
+    if (is(TokenType::unknown)) pipeline.bpe_options.unknown = token;
+    spellings.push_back(is(TokenType::unused) ? "" : *spelling);
+  }
+  pipeline.bpe = Bpe(std::move(spellings));
+}
+
+void read_special_tokens(const Setting& metadata, bool adds_bos_by_default, Pipeline& pipeline) {
+  if (metadata["tokenizer.ggml.add_bos_token"].flag(adds_bos_by_default)) {
+    pipeline.prefix = {read_token(metadata["tokenizer.ggml.bos_token_id"], pipeline)};
+  }
+  if (metadata["tokenizer.ggml.add_eos_token"].flag(false)) {
+    pipeline.suffix = {read_token(metadata["tokenizer.ggml.eos_token_id"], pipeline)};
+  }
+}
+
+void read_byte_level(const Setting& metadata, Pipeline& pipeline) {
+  const Family& family = find_family(metadata["tokenizer.ggml.pre"]);
+  metadata["tokenizer.ggml.add_space_prefix"].allow_only(false);
+  if (family.normalizes) pipeline.normalizers = {normalizing(NormalForm::nfc)};
+  if (family.splits_digits) pipeline.splitters = {splitting(R"(\p{N})")};
+  pipeline.splitters.push_back(splitting(family.pattern));
+  pipeline.splitters.push_back(each_word(encoding_bytes()));
+  pipeline.bpe.add_merges(metadata["tokenizer.ggml.merges"]);
+  pipeline.bpe_options = {.ignore_merges = family.ignores_merges};
+  pipeline.decoders = {decoding_bytes()};
+  read_special_tokens(metadata, family.adds_bos, pipeline);
+}
+
+void read_sentencepiece(const Setting& metadata, Pipeline& pipeline) {
+  metadata["tokenizer.ggml.pre"].allow_only("default");
+  pipeline.normalizers = {replacing(" ", kSpaceMark)};
+  pipeline.bpe.add_merges_by_score(metadata["tokenizer.ggml.scores"]);
+  pipeline.bpe_options.fuse_unknown = true;
+  pipeline.bpe_options.byte_fallback = true;
+  pipeline.decoders = {replacing(kSpaceMark, " "), decoding_byte_fallback()};
+  if (metadata["tokenizer.ggml.add_space_prefix"].flag(true)) {
+    pipeline.normalizers.push_back(prepending(kSpaceMark));
+    pipeline.decoders.push_back(stripping_prefix(" ", Where::first));
+  }
+  read_special_tokens(metadata, true, pipeline);
+}
+
+}  // namespace
+
+std::optional<Tokenizer> tokenizer_from_gguf(const Setting& metadata) {
+  const Setting model = metadata["tokenizer.ggml.model"];
+  const std::string kind = model.string("none");
+  if (kind == "none" || kind == "no_vocab") return std::nullopt;
+  if (kind != "gpt2" && kind != "llama") model.reject_as_unsupported("only 'gpt2' and 'llama' are");
+  metadata["tokenizer.ggml.remove_extra_whitespaces"].allow_only(false);
+  if (const Setting map = metadata["tokenizer.ggml.precompiled_charsmap"]; map.value().truthy()) {
+    map.reject_as_unsupported();
+  }
+
+  Pipeline pipeline;
+  read_vocabulary(metadata, pipeline);
+  (kind == "gpt2" ? read_byte_level : read_sentencepiece)(metadata, pipeline);
+  return Tokenizer(std::move(pipeline));
+}
+
+}  // namespace stoker::formats
