@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/chat/chat_template.hpp"
+#include "formats/stored_tensor.hpp"
+#include "formats/tokenizer/tokenizer.hpp"
+#include "models/config.hpp"
+
+namespace stoker::models {
+
+/// What a kind of file calls each module. A tensor's name is that, then ".weight" or ".bias".
+struct ModuleNames {
+  std::string embedding;
+  std::string positions = {};
+  std::string final_norm;
+  std::string output;
+
+  std::string layers;  ///< The names below follow this and the layer's number.
+  std::string attention_norm;
+  std::vector<std::string> qkv;  ///< Three modules, or one for all.
+  std::string query_norm = {};
+  std::string key_norm = {};
+  std::string attention_output;
+  std::string mlp_norm;
+  std::vector<std::string> mlp_input;  ///< The gate, if there is one, then the up projection.
+  std::string mlp_output;
+
+  bool transposed_layers = false;  ///< The layers' matrices are [inputs, outputs].
+};
+
+/// What turns text into tokens and back.
+struct Language {
+  std::optional<formats::Tokenizer> tokenizer;
+  std::optional<formats::ChatTemplate> chat_template;
+  std::vector<formats::Token> end_tokens;
+};
+
+/// A model's files, with all read but the weights.
+struct Checkpoint {
+  std::string path;
+  Config config;
+  ModuleNames names;
+  formats::StoredTensors tensors;
+  Language language;
+};
+
+/// `path` is a folder as transformers saves it, or a GGUF file.
+Checkpoint open_checkpoint(const std::string& path);
+
+}  // namespace stoker::models

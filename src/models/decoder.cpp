@@ -1,0 +1,126 @@
+#include "models/decoder.hpp"
+
+#include <utility>
+
+#include "stoker/ops/attention.hpp"
+#include "stoker/ops/elementwise.hpp"
+#include "stoker/ops/movement.hpp"
+#include "stoker/ops/norm.hpp"
+
+namespace stoker::models {
+namespace {
+
+Tensor last(const Tensor& x, int dim, std::int64_t count) {
+  return x.slice(dim, x.shape()[dim] - count, x.shape()[dim]);
+}
+
+/// [tokens, heads * size] seen as [1, heads, tokens, size].
+Tensor by_head(const Tensor& x, std::int64_t head_size) {
+  return x.reshape({1, x.shape()[0], -1, head_size}).transpose(1, 2);
+}
+
+}  // namespace
+
+Decoder::Decoder(Config config, Weights weights, DType activations, std::int64_t context,
+                 const Contract& contract)
+    : config_(std::move(config)),
+      weights_(std::move(weights)),
+      activations_(activations),
+      context_(context),
+      contract_(contract) {
+  if (!config_.rope) return;
+  const Rope::Tables tables = config_.rope->tables(context);
+  cos_ = Tensor::from_host(device(), {context, config_.head_size}, tables.cos);
+  sin_ = Tensor::from_host(device(), {context, config_.head_size}, tables.sin);
+}
+
+void Decoder::forward(const Step& step, const KvCache& cache, const Tensor& logits) const {
+  const std::vector<Layer>& layers = weights_.layers;
+  Tensor residual = embed(step);
+  Tensor x = normalize(residual, layers.front().attention_norm);
+  for (std::size_t index = 0; index < layers.size(); ++index) {
+    const Layer& layer = layers[index];
+    const bool is_last = index + 1 == layers.size();
+    // Once the last layer has its keys and values, only the tokens that get logits go on.
+    const std::int64_t rows = (is_last ? logits : x).shape()[0];
+    residual = last(residual, 0, rows);
+
+    x = attend(index, x, step, cache[index], rows);
+    x = add_and_normalize(residual, layer.attention_output(x, contract_), layer.mlp_norm);
+    x = activate(layer.mlp_input(x, contract_));
+    x = add_and_normalize(residual, layer.mlp_output(x, contract_),
+                          is_last ? weights_.final_norm : layers[index + 1].attention_norm);
+  }
+  weights_.output.apply_into(logits, x, contract_);
+}
+
+Tensor Decoder::embed(const Step& step) const {
+  Tensor x = as(activations_, embedding(weights_.embedding, step.tokens, {}, contract_));
+  if (config_.rope) return x;
+  return add(x, embedding(weights_.positions, step.positions, {}, contract_), contract_);
+}
+
+Tensor Decoder::normalize(const Tensor& x, const Norm& norm) const {
+  const NormOptions options{.eps = config_.norm_eps};
+  return config_.norm == NormKind::rms ? rms_norm(x, norm.weight, options, contract_)
+                                       : layer_norm(x, norm.weight, norm.bias, options, contract_);
+}
+
+Tensor Decoder::add_and_normalize(Tensor& residual, const Tensor& update, const Norm& norm) const {
+  if (config_.norm == NormKind::layer) {
+    residual = add(update, residual, contract_);
+    return normalize(residual, norm);
+  }
+  auto [y, sum] = add_rms_norm(update, residual, norm.weight, {.eps = config_.norm_eps}, contract_);
+  residual = sum;
+  return y;
+}
+
+/// Caches all of `x`, and gives the heads' outputs for its last `rows` tokens.
+Tensor Decoder::attend(std::size_t index, const Tensor& x, const Step& step, const Tensor& cache,
+                       std::int64_t rows) const {
+  const Layer& layer = weights_.layers[index];
+  const std::int64_t heads = config_.heads;
+  const std::int64_t kv_heads = config_.kv_heads;
+  // Only f32 mixes with a cache of another type.
+  const DType dtype = cache.dtype() == activations_ ? activations_ : DType::f32;
+  const Tensor qkv = by_head(as(dtype, layer.qkv(x, contract_)), config_.head_size);
+  const Tensor queries = qkv.slice(1, 0, heads);
+
+  if (config_.normalizes_heads) {
+    const Tensor keys = qkv.slice(1, heads, heads + kv_heads);
+    rms_norm_into(queries, queries, layer.query_norm.weight, {.eps = config_.norm_eps}, contract_);
+    rms_norm_into(keys, keys, layer.key_norm.weight, {.eps = config_.norm_eps}, contract_);
+  }
+  if (config_.rope) {
+    const Tensor turned = qkv.slice(1, 0, heads + kv_heads);
+    rope_into(turned, turned, cos_, sin_,
+              {.interleaved = config_.rope->interleaved, .positions = step.positions}, contract_);
+  }
+  cache_write_at(cache, last(qkv, 1, 2 * kv_heads), step.positions.slice(0, 0, 1),
+                 {.dim = 2, .convert = dtype != cache.dtype()}, contract_);
+
+  const auto& [scale, window] = config_.layers[index];
+  AttentionOptions options{.scale = scale, .causal = true, .kv_len = step.length};
+  if (window) options.window_left = *window - 1;
+  const Tensor out = Tensor::empty(device(), dtype, {rows, heads * config_.head_size});
+  attention_into(by_head(out, config_.head_size), last(queries, 2, rows),
+                 cache.slice(1, 0, kv_heads), last(cache, 1, kv_heads), options, contract_);
+  return as(activations_, out);
+}
+
+Tensor Decoder::activate(const Tensor& x) const {
+  switch (config_.activation) {
+    case Activation::gelu_tanh: return gelu_tanh(x, contract_);
+    case Activation::gelu_erf: return gelu_erf(x, contract_);
+    case Activation::relu: return relu(x, contract_);
+    case Activation::swiglu: break;
+  }
+  return swiglu(x.slice(1, 0, config_.mlp_width), last(x, 1, config_.mlp_width), contract_);
+}
+
+Tensor Decoder::as(DType dtype, const Tensor& x) const {
+  return x.dtype() == dtype ? x : cast(x, {.to = dtype}, contract_);
+}
+
+}  // namespace stoker::models

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "models/config.hpp"
+#include "models/weights.hpp"
+
+namespace stoker::models {
+
+/// The tokens of one pass and their place in the sequence. All are on the device, so that one
+/// captured pass serves any tokens at any place.
+struct Step {
+  Tensor tokens;     ///< [S]
+  Tensor positions;  ///< [S], consecutive.
+  Tensor length;     ///< [1]: of the sequence with these tokens.
+};
+
+/// Each layer's keys and then its values, [1, 2 * kv heads, context, head size].
+using KvCache = std::vector<Tensor>;
+
+/// The forward pass of every supported architecture. It holds nothing of any sequence.
+class Decoder {
+ public:
+  Decoder(Config config, Weights weights, DType activations, std::int64_t context,
+          const Contract& contract);
+
+  [[nodiscard]] const Config& config() const { return config_; }
+  [[nodiscard]] const Device& device() const { return weights_.embedding.device(); }
+  [[nodiscard]] std::int64_t context() const { return context_; }
+  [[nodiscard]] const Contract& contract() const { return contract_; }
+
+  /// Adds the step to `cache`, and writes the logits [R, vocabulary] of its last R tokens.
+  void forward(const Step& step, const KvCache& cache, const Tensor& logits) const;
+
+ private:
+  [[nodiscard]] Tensor embed(const Step& step) const;
+  [[nodiscard]] Tensor normalize(const Tensor& x, const Norm& norm) const;
+  [[nodiscard]] Tensor add_and_normalize(Tensor& residual, const Tensor& update,
+                                         const Norm& norm) const;
+  [[nodiscard]] Tensor attend(std::size_t index, const Tensor& x, const Step& step,
+                              const Tensor& cache, std::int64_t rows) const;
+  [[nodiscard]] Tensor activate(const Tensor& x) const;
+  [[nodiscard]] Tensor as(DType dtype, const Tensor& x) const;
+
+  Config config_;
+  Weights weights_;
+  DType activations_;
+  std::int64_t context_;
+  Contract contract_;
+  Tensor cos_;
+  Tensor sin_;
+};
+
+}  // namespace stoker::models

@@ -1,0 +1,112 @@
+#include "models/sequence.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/fail.hpp"
+
+namespace stoker::models {
+namespace {
+
+/// Enough rows for a matmul to reach its peak. More would only take more temporary memory.
+constexpr std::size_t kChunk = 512;
+/// One for full chunks and one for a prompt's remainder. Each holds temporary memory of its own.
+constexpr std::size_t kPrefillPasses = 2;
+
+std::span<const Token> take_chunk(std::span<const Token>& tokens) {
+  const std::span<const Token> chunk = tokens.first(std::min(tokens.size(), kChunk));
+  tokens = tokens.subspan(chunk.size());
+  return chunk;
+}
+
+}  // namespace
+
+Sequence::StepInput::StepInput(const Device& device, std::int64_t tokens)
+    : values_(Tensor::empty(device, DType::i64, {2 * tokens + 1})) {}
+
+Step Sequence::StepInput::step() const {
+  const std::int64_t count = tokens();
+  return {.tokens = values_.slice(0, 0, count),
+          .positions = values_.slice(0, count, 2 * count),
+          .length = values_.slice(0, 2 * count, 2 * count + 1)};
+}
+
+void Sequence::StepInput::upload(std::span<const Token> tokens, std::int64_t first_position) const {
+  std::vector<std::int64_t> values(tokens.begin(), tokens.end());
+  // The length is the position after the last.
+  for (std::int64_t i = 0; i <= std::ssize(tokens); ++i) values.push_back(first_position + i);
+  values_.write(std::as_bytes(std::span(values)));
+}
+
+Sequence::Sequence(const Decoder& decoder, DType kv_dtype)
+    : decoder_(decoder),
+      logits_(Tensor::empty(decoder.device(), DType::f32, {1, decoder.config().vocabulary})) {
+  const Config& config = decoder.config();
+  const Dims shape{1, 2 * config.kv_heads, decoder.context(), config.head_size};
+  while (cache_.size() < config.layers.size()) {
+    cache_.push_back(Tensor::empty(decoder.device(), kv_dtype, shape));
+  }
+}
+
+const Tensor& Sequence::append(std::span<const Token> tokens) {
+  require(!tokens.empty(), "the prompt is empty; a model needs at least one token");
+  check(tokens);
+  while (!tokens.empty()) {
+    const std::span<const Token> chunk = take_chunk(tokens);
+    const Pass& pass = pass_for(std::ssize(chunk));
+    pass.input.upload(chunk, length_);
+    pass.plan.run();
+    length_ += std::ssize(chunk);
+  }
+  return logits_;
+}
+
+Tensor Sequence::append_with_all_logits(std::span<const Token> tokens) {
+  check(tokens);
+  Tensor logits =
+      Tensor::empty(decoder_.device(), DType::f32, {std::ssize(tokens), logits_.numel()});
+  for (std::int64_t row = 0; !tokens.empty();) {
+    const std::span<const Token> chunk = take_chunk(tokens);
+    const StepInput input(decoder_.device(), std::ssize(chunk));
+    input.upload(chunk, length_);
+    decoder_.forward(input.step(), cache_, logits.slice(0, row, row + input.tokens()));
+    row += input.tokens();
+    length_ += input.tokens();
+  }
+  return logits;
+}
+
+void Sequence::check(std::span<const Token> tokens) const {
+  require(std::ssize(tokens) <= room(),
+          "{} tokens do not fit in the context of {}; shorten the prompt or raise the context",
+          length_ + std::ssize(tokens), decoder_.context());
+  for (const Token token : tokens) check_token(token, decoder_.config().vocabulary);
+}
+
+Sequence::Pass Sequence::capture_pass(std::int64_t tokens) const {
+  const StepInput input(decoder_.device(), tokens);
+  return {input,
+          capture(decoder_.device(), [&] { decoder_.forward(input.step(), cache_, logits_); })};
+}
+
+const Sequence::Pass& Sequence::pass_for(std::int64_t tokens) {
+  if (tokens == 1) return decode_pass_ ? *decode_pass_ : decode_pass_.emplace(capture_pass(1));
+  const auto found = std::ranges::find_if(
+      prefill_passes_, [&](const Pass& pass) { return pass.input.tokens() == tokens; });
+  if (found != prefill_passes_.end()) {
+    prefill_passes_.splice(prefill_passes_.begin(), prefill_passes_, found);
+  } else {
+    if (prefill_passes_.size() == kPrefillPasses) prefill_passes_.pop_back();
+    prefill_passes_.push_front(capture_pass(tokens));
+  }
+  return prefill_passes_.front();
+}
+
+void check_token(Token token, std::int64_t vocabulary) {
+  if (token < 0 || token >= vocabulary) {
+    fail(ErrorCode::out_of_range, "token id {} is out of range for a vocabulary of {}", token,
+         vocabulary);
+  }
+}
+
+}  // namespace stoker::models

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <optional>
+#include <span>
+
+#include "models/decoder.hpp"
+#include "stoker/capture.hpp"
+#include "stoker/model.hpp"
+
+namespace stoker::models {
+
+/// One sequence of tokens: its cache, and the captured passes that extend it.
+class Sequence {
+ public:
+  /// `decoder` must outlive the sequence.
+  Sequence(const Decoder& decoder, DType kv_dtype);
+
+  [[nodiscard]] const Decoder& decoder() const { return decoder_; }
+  /// How many more tokens fit.
+  [[nodiscard]] std::int64_t room() const { return decoder_.context() - length_; }
+
+  void clear() { length_ = 0; }
+  /// Gives the logits [1, vocabulary] of the last token, which the next call overwrites.
+  const Tensor& append(std::span<const Token> tokens);
+  /// Gives the logits [tokens, vocabulary] of every token.
+  Tensor append_with_all_logits(std::span<const Token> tokens);
+
+ private:
+  /// A Step whose three parts lie in one tensor, so that one upload sets them.
+  class StepInput {
+   public:
+    StepInput(const Device& device, std::int64_t tokens);
+
+    [[nodiscard]] std::int64_t tokens() const { return values_.numel() / 2; }
+    [[nodiscard]] Step step() const;
+    void upload(std::span<const Token> tokens, std::int64_t first_position) const;
+
+   private:
+    Tensor values_;
+  };
+
+  struct Pass {
+    StepInput input;
+    Plan plan;
+  };
+
+  void check(std::span<const Token> tokens) const;
+  [[nodiscard]] Pass capture_pass(std::int64_t tokens) const;
+  const Pass& pass_for(std::int64_t tokens);
+
+  const Decoder& decoder_;
+  KvCache cache_;
+  Tensor logits_;
+  std::int64_t length_ = 0;
+  std::optional<Pass> decode_pass_;
+  std::list<Pass> prefill_passes_;  ///< The most recently used first.
+};
+
+void check_token(Token token, std::int64_t vocabulary);
+
+}  // namespace stoker::models

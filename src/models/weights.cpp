@@ -1,0 +1,223 @@
+#include "models/weights.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "models/stager.hpp"
+#include "stoker/ops/movement.hpp"
+#include "stoker/ops/quant.hpp"
+
+namespace stoker::models {
+namespace {
+
+using formats::Encoding;
+using formats::StoredTensor;
+
+struct Projection {
+  std::string module;
+  std::int64_t outputs;
+};
+
+bool have_same_content(const StoredTensor& a, const StoredTensor& b) {
+  constexpr std::int64_t kPiece = 1 << 20;
+  if (a.encoding != b.encoding) return false;
+  for (std::int64_t at = 0; at < a.bytes(); at += kPiece) {
+    const std::int64_t size = std::min(kPiece, a.bytes() - at);
+    if (a.file->read(a.offset + at, size) != b.file->read(b.offset + at, size)) return false;
+  }
+  return true;
+}
+
+/// A quantised matrix is a table already. A float one is packed the other way round.
+PackedWeight as_table(const PackedWeight& weight) {
+  return weight.format() ? weight : weight.transposed();
+}
+
+class Loader {
+ public:
+  Loader(const Checkpoint& checkpoint, const WeightTypes& types, const Device& device,
+         const LoadCallback& on_progress)
+      : path_(checkpoint.path),
+        config_(checkpoint.config),
+        names_(checkpoint.names),
+        types_(types),
+        device_(device),
+        on_progress_(on_progress),
+        unused_(checkpoint.tensors),
+        stager_(device, [this](std::int64_t bytes) { advance(bytes); }) {
+    for (const auto& [name, tensor] : unused_) total_bytes_ += tensor.bytes();
+  }
+
+  Weights load() && {
+    // A matrix is held twice while it is packed, so the largest go while memory is still empty.
+    load_embeddings();
+    stager_.shrink();
+    if (!config_.rope) {
+      const Dims shape{config_.trained_context, config_.width};
+      weights_.positions = plain(take(names_.positions + ".weight", shape), types_.activations());
+    }
+    for (std::size_t index = 0; index < config_.layers.size(); ++index) {
+      weights_.layers.push_back(layer(text("{}.{}.", names_.layers, index)));
+    }
+    weights_.final_norm = norm(names_.final_norm, config_.width);
+    if (!unused_.empty()) {
+      fail(ErrorCode::unsupported, "{}: tensor '{}' has no place in this {} model", path_,
+           unused_.begin()->first, config_.architecture);
+    }
+    device_.synchronize();
+    return std::move(weights_);
+  }
+
+ private:
+  void advance(std::int64_t bytes) { on_progress_(done_bytes_ += bytes, total_bytes_); }
+
+  StoredTensor take(const std::string& name, const Dims& shape) {
+    auto entry = unused_.extract(name);
+    if (!entry) fail(ErrorCode::bad_file, "{}: tensor '{}' is missing", path_, name);
+    const StoredTensor& tensor = entry.mapped();
+    if (tensor.shape != shape) {
+      fail(ErrorCode::bad_file, "{}: tensor '{}' has the shape {}, but the settings call for {}",
+           path_, name, tensor.shape, shape);
+    }
+    const auto* dtype = std::get_if<DType>(&tensor.encoding);
+    if (dtype != nullptr && !is_model_dtype(*dtype) && *dtype != DType::f64) {
+      fail(ErrorCode::unsupported, "{}: tensor '{}' has type {}, which is not supported", path_,
+           name, *dtype);
+    }
+    return tensor;
+  }
+
+  Tensor plain(const StoredTensor& stored, DType dtype) {
+    const Tensor staged = stager_.stage({&stored, 1}, dtype);
+    weights_.bytes[dtype] += staged.numel() * static_cast<std::int64_t>(size_of(dtype));
+    return copy(staged.to(device_)).reshape(stored.shape);
+  }
+
+  /// The parts are [outputs, inputs], or if `transposed` there is one and it is the reverse.
+  PackedWeight packed(std::span<const StoredTensor> parts, Encoding encoding, bool transposed) {
+    PackedWeight weight;
+    if (const auto* format = std::get_if<Format>(&encoding)) {
+      const Tensor blocks = transposed ? quantize(stager_.stage(parts, DType::f32).transpose(0, 1),
+                                                  {.format = *format})
+                                       : stager_.stage(parts, encoding);
+      weight = pack(blocks.to(device_), *format);
+    } else {
+      const Tensor matrix = stager_.stage(parts, encoding).to(device_);
+      weight = pack(transposed ? matrix : matrix.transpose(0, 1));
+    }
+    weights_.bytes[encoding] += static_cast<std::int64_t>(weight.bytes());
+    return weight;
+  }
+
+  /// Exporters keep either copy of tied embeddings, or both. As in transformers, two that differ
+  /// are not tied, whatever the configuration says.
+  void load_embeddings() {
+    const std::string input_name = names_.embedding + ".weight";
+    const std::string output_name = names_.output + ".weight";
+    const Dims shape{config_.vocabulary, config_.width};
+    const auto load = [&](const StoredTensor& matrix) {
+      return packed({&matrix, 1}, types_.of_matrix(matrix.encoding, config_.width), false);
+    };
+    const bool tied = config_.tied_embeddings;
+    const bool output_only = tied && !unused_.contains(input_name) && unused_.contains(output_name);
+    const StoredTensor input = take(output_only ? output_name : input_name, shape);
+    PackedWeight weight = load(input);
+    weights_.embedding = as_table(weight);
+    if (!tied || unused_.contains(output_name)) {
+      const StoredTensor output = take(output_name, shape);
+      if (tied && have_same_content(input, output)) {
+        advance(output.bytes());
+      } else {
+        weight = load(output);
+      }
+    }
+    weights_.output.weights = {weight};
+  }
+
+  Norm norm(const std::string& module, std::int64_t size) {
+    Norm norm{.weight = plain(take(module + ".weight", {size}), DType::f32), .bias = {}};
+    if (config_.norm == NormKind::layer)
+      norm.bias = plain(take(module + ".bias", {size}), DType::f32);
+    return norm;
+  }
+
+  /// Neighbours that end up in the same encoding become one matrix, and so one launch.
+  Linear linear(const std::vector<Projection>& projections, std::int64_t inputs, bool has_bias) {
+    const bool transposed = names_.transposed_layers;
+    const auto encoding_of = [&](const StoredTensor& matrix) {
+      return types_.of_matrix(matrix.encoding, inputs);
+    };
+    std::vector<std::vector<StoredTensor>> runs;
+    for (const auto& [module, outputs] : projections) {
+      const StoredTensor matrix =
+          take(module + ".weight", transposed ? Dims{inputs, outputs} : Dims{outputs, inputs});
+      if (runs.empty() || encoding_of(runs.back().back()) != encoding_of(matrix))
+        runs.emplace_back();
+      runs.back().push_back(matrix);
+    }
+    Linear linear;
+    for (const auto& run : runs) {
+      linear.weights.push_back(packed(run, encoding_of(run.front()), transposed));
+    }
+    if (has_bias) linear.bias = joined_bias(projections, linear.outputs());
+    return linear;
+  }
+
+  Tensor joined_bias(const std::vector<Projection>& projections, std::int64_t size) {
+    Tensor bias = Tensor::empty(device_, types_.activations(), {size});
+    for (std::int64_t begin = 0; const auto& [module, outputs] : projections) {
+      copy_into(bias.slice(0, begin, begin + outputs),
+                plain(take(module + ".bias", {outputs}), bias.dtype()));
+      begin += outputs;
+    }
+    return bias;
+  }
+
+  Layer layer(const std::string& prefix) {
+    const std::int64_t width = config_.width;
+    const std::int64_t queries = config_.heads * config_.head_size;
+    const std::int64_t keys = config_.kv_heads * config_.head_size;
+    std::vector<Projection> qkv;
+    for (const std::string& name : names_.qkv) qkv.push_back({prefix + name, keys});
+    qkv.front().outputs = qkv.size() == 1 ? queries + 2 * keys : queries;
+    std::vector<Projection> mlp_input;
+    for (const std::string& name : names_.mlp_input) {
+      mlp_input.push_back({prefix + name, config_.mlp_width});
+    }
+    const auto head_norm = [&](const std::string& name) {
+      return config_.normalizes_heads ? norm(prefix + name, config_.head_size) : Norm();
+    };
+    return {.attention_norm = norm(prefix + names_.attention_norm, width),
+            .qkv = linear(qkv, width, config_.qkv_bias),
+            .query_norm = head_norm(names_.query_norm),
+            .key_norm = head_norm(names_.key_norm),
+            .attention_output = linear({{prefix + names_.attention_output, width}}, queries,
+                                       config_.attention_output_bias),
+            .mlp_norm = norm(prefix + names_.mlp_norm, width),
+            .mlp_input = linear(mlp_input, width, config_.mlp_bias),
+            .mlp_output =
+                linear({{prefix + names_.mlp_output, width}}, config_.mlp_width, config_.mlp_bias)};
+  }
+
+  const std::string& path_;
+  const Config& config_;
+  const ModuleNames& names_;
+  const WeightTypes& types_;
+  const Device& device_;
+  const LoadCallback& on_progress_;
+  formats::StoredTensors unused_;
+  Stager stager_;
+  Weights weights_;
+  std::int64_t done_bytes_ = 0;
+  std::int64_t total_bytes_ = 0;
+};
+
+}  // namespace
+
+Weights load_weights(const Checkpoint& checkpoint, const WeightTypes& types, const Device& device,
+                     const LoadCallback& on_progress) {
+  return Loader(checkpoint, types, device, on_progress).load();
+}
+
+}  // namespace stoker::models
