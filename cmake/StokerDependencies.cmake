@@ -32,9 +32,8 @@ if(STOKER_MODELS)
     HEADER pcre2.h LIBRARY pcre2-8
     CONDA "pcre2>=10.42,<11"
     URL https://github.com/PCRE2Project/pcre2/releases/download/pcre2-10.44/pcre2-10.44.tar.gz
-    UPSTREAM_TARGET pcre2-8-static
-    OPTIONS PCRE2_SUPPORT_JIT=ON PCRE2_STATIC_PIC=ON PCRE2_BUILD_PCRE2GREP=OFF
-            PCRE2_BUILD_TESTS=OFF)
+    UPSTREAM_TARGET pcre2-8-shared
+    OPTIONS PCRE2_SUPPORT_JIT=ON PCRE2_BUILD_PCRE2GREP=OFF PCRE2_BUILD_TESTS=OFF)
 
   stoker_require(utf8proc::utf8proc
     HEADER utf8proc.h LIBRARY utf8proc

@@ -13,8 +13,9 @@ endif()
 
 find_program(STOKER_CCACHE ccache)
 if(STOKER_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # With a base folder, checkouts and build folders share their objects.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${STOKER_CCACHE})
+  # A base folder lets checkouts and build folders share objects. Depend mode makes a miss cheap.
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+    env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_DEPEND=1 ${STOKER_CCACHE})
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
