@@ -58,6 +58,7 @@ class Formula {
   void apply_into(const Tensor& out, std::span<const Tensor> inputs,
                   const Contract& contract = {}) const;
 
+  [[nodiscard]] bool defined() const { return graph_ != nullptr; }
   [[nodiscard]] const expr::Graph& graph() const;
 
  private:

@@ -36,9 +36,9 @@ struct QuantMatmulCall {
   const Tensor& x;
   const Tensor& w;
   Format format;
+  std::int64_t k;
   std::int64_t m;
   std::int64_t n;
-  std::int64_t k;
 };
 
 }  // namespace stoker::ops

@@ -25,7 +25,6 @@ struct Input {
   bool keyed = true;
   bool optional = false;
   bool packable = false;  ///< A `PackedWeight` may stand in for it.
-  bool batched = false;  ///< Its first axis is the outputs' first axis, whose rows are independent.
 };
 
 struct TensorSpec {
@@ -84,9 +83,8 @@ struct Operator {
   /// For each output element, the error that rounding activations to 8 bits may add.
   std::function<std::vector<Exact>(std::span<const Array> inputs, const void* options)>
       rounding_allowance = {};
-  /// Where many results are right: `actual`'s error as a share of what is allowed.
-  std::function<double(std::span<const Array> inputs, const void* options, const Array& expected,
-                       const Array& actual)>
+  /// In place of `reference` where many results are right: the error as a share of what is allowed.
+  std::function<double(std::span<const Array> inputs, const void* options, const Array& actual)>
       judge = {};
 
   /// Small calls that cover tails, empty tensors and special values.

@@ -45,6 +45,7 @@ struct SampleInput {
   /// The value of the element at a row-major index. Empty for an input left out.
   std::function<Exact(Random& random, std::int64_t index)> draw = {};
   std::optional<Format> format = {};  ///< Of a quantised weight.
+  bool batched = false;  ///< Its first axis is the outputs' first, whose rows are independent.
 };
 
 /// Normal floats times `scale`, or integers over the dtype's whole range.

@@ -1,0 +1,13 @@
+// The elementwise operators on symbolic values.
+#include "expr/graph.hpp"
+#include "stoker/ops/elementwise.hpp"
+
+namespace stoker {
+
+#define STOKER_UNARY(name, domain, formula, exact) \
+  Expr name(const Expr& x) { return formula; }
+#define STOKER_BINARY(name, domain, formula, exact) \
+  Expr name(const Expr& a, const Expr& b) { return formula; }
+#include "stoker/ops/elementwise.def"
+
+}  // namespace stoker

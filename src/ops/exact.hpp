@@ -1,0 +1,28 @@
+// Values of every dtype as `Exact` numbers. Slow and plain: kernels are judged against this.
+#pragma once
+
+#include <cstddef>
+
+#include "stoker/experimental/sample.hpp"
+
+namespace stoker::ops {
+
+using experimental::Exact;
+
+__extension__ using WideInteger = __int128;
+
+/// The nearest value of a float dtype, ties to even. For an integer dtype: truncated and clamped.
+Exact round_to(DType dtype, Exact value);
+/// The low bits of `value`, as an integer dtype.
+Exact wrap_to(DType dtype, WideInteger value);
+
+Exact lowest_value(DType dtype);
+Exact highest_value(DType dtype);
+/// The spacing of a float dtype's values around `value`.
+Exact ulp(DType dtype, Exact value);
+
+Exact load(DType dtype, const std::byte* element);
+/// `value` must be one of the dtype's.
+void store(DType dtype, Exact value, std::byte* element);
+
+}  // namespace stoker::ops

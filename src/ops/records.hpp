@@ -1,0 +1,24 @@
+// The built-in operators, by family.
+#pragma once
+
+#include <vector>
+
+#include "stoker/experimental/operator.hpp"
+
+namespace stoker::ops {
+
+/// The options of fused_expr.
+struct FusedOptions {
+  Formula expr;
+};
+
+std::vector<experimental::Operator> elementwise_operators();
+std::vector<experimental::Operator> movement_operators();
+std::vector<experimental::Operator> norm_operators();
+std::vector<experimental::Operator> matmul_operators();
+std::vector<experimental::Operator> quant_operators();
+std::vector<experimental::Operator> rope_operators();
+std::vector<experimental::Operator> attention_operators();
+std::vector<experimental::Operator> sampling_operators();
+
+}  // namespace stoker::ops

@@ -1,0 +1,45 @@
+#include "stoker/ops/matmul.hpp"
+
+#include "runtime/calls/call.hpp"
+
+namespace stoker {
+
+using experimental::as_operand;
+
+Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options,
+              const Contract& contract) {
+  return call<"matmul">({&a, &b}, &options, contract);
+}
+void matmul_into(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options,
+                 const Contract& contract) {
+  call_into<"matmul">(out, {&a, &b}, &options, contract);
+}
+
+Tensor matmul(const Tensor& a, const PackedWeight& b, const MatmulOptions& options,
+              const Contract& contract) {
+  return call<"matmul">({&a, &as_operand(b)}, &options, contract);
+}
+void matmul_into(const Tensor& out, const Tensor& a, const PackedWeight& b,
+                 const MatmulOptions& options, const Contract& contract) {
+  call_into<"matmul">(out, {&a, &as_operand(b)}, &options, contract);
+}
+
+Tensor matmul_bias(const Tensor& a, const Tensor& b, const Tensor& bias,
+                   const MatmulOptions& options, const Contract& contract) {
+  return call<"matmul_bias">({&a, &b, &bias}, &options, contract);
+}
+void matmul_bias_into(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias,
+                      const MatmulOptions& options, const Contract& contract) {
+  call_into<"matmul_bias">(out, {&a, &b, &bias}, &options, contract);
+}
+
+Tensor matmul_bias(const Tensor& a, const PackedWeight& b, const Tensor& bias,
+                   const MatmulOptions& options, const Contract& contract) {
+  return call<"matmul_bias">({&a, &as_operand(b), &bias}, &options, contract);
+}
+void matmul_bias_into(const Tensor& out, const Tensor& a, const PackedWeight& b, const Tensor& bias,
+                      const MatmulOptions& options, const Contract& contract) {
+  call_into<"matmul_bias">(out, {&a, &as_operand(b), &bias}, &options, contract);
+}
+
+}  // namespace stoker

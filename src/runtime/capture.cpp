@@ -1,0 +1,129 @@
+#include "stoker/capture.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/layout.hpp"
+#include "core/storage.hpp"
+#include "runtime/recording.hpp"
+#include "stoker/experimental/device_interface.hpp"
+
+namespace stoker {
+namespace {
+
+constexpr std::int64_t kAlignment = 256;
+
+/// A storage that a recorded call made, and the steps between which its values matter.
+struct Result {
+  const std::shared_ptr<detail::Storage>* storage;
+  std::size_t first_step;
+  std::size_t last_step;
+  std::int64_t references = 0;
+  ByteRange place = {};
+
+  /// Only the plan can see it.
+  [[nodiscard]] bool temporary() const { return storage->use_count() == references; }
+  [[nodiscard]] std::int64_t bytes() const {
+    return round_up(static_cast<std::int64_t>((*storage)->bytes), kAlignment);
+  }
+};
+
+std::vector<Result> find_results(const std::deque<Step>& steps) {
+  std::vector<Result> results;
+  std::map<const detail::Storage*, std::size_t> index;
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    for (const Tensor& tensor : steps[step].tensors) {
+      const auto& storage = detail::TensorAccess::storage(tensor);
+      if (!storage || storage->awaited_capture == 0) continue;
+      const auto [entry, is_new] = index.emplace(storage.get(), results.size());
+      if (is_new) results.push_back({&storage, step, step});
+      results[entry->second].last_step = step;
+      ++results[entry->second].references;
+    }
+  }
+  return results;
+}
+
+/// Gives each, from the largest down, the lowest place that is free while it lives.
+std::int64_t place_temporaries(std::span<Result> temporaries) {
+  std::ranges::stable_sort(temporaries, std::greater{}, &Result::bytes);
+  std::int64_t total = 0;
+  for (std::size_t i = 0; i < temporaries.size(); ++i) {
+    Result& next = temporaries[i];
+    std::vector<ByteRange> taken;
+    for (const Result& other : temporaries.first(i)) {
+      if (other.first_step <= next.last_step && next.first_step <= other.last_step) {
+        taken.push_back(other.place);
+      }
+    }
+    std::ranges::sort(taken, {}, &ByteRange::begin);
+    next.place = {0, next.bytes()};
+    for (const ByteRange& range : taken) {
+      if (range.overlaps(next.place)) next.place = {range.end, range.end + next.bytes()};
+    }
+    total = std::max(total, next.place.end);
+  }
+  return total;
+}
+
+/// Gives every result its memory, and returns the part that the temporaries share.
+Tensor settle_memory(const Device& device, const std::deque<Step>& steps) {
+  std::vector<Result> temporaries = find_results(steps);
+  std::erase_if(temporaries, [](const Result& result) {
+    if (result.temporary()) return false;
+    (*result.storage)->allocate();
+    (*result.storage)->awaited_capture = 0;
+    return true;
+  });
+  Tensor arena = Tensor::empty(device, DType::u8, {place_temporaries(temporaries)});
+  for (const Result& result : temporaries) {
+    (*result.storage)->base = static_cast<std::byte*>(arena.data()) + result.place.begin;
+  }
+  return arena;
+}
+
+}  // namespace
+
+struct Plan::State {
+  std::deque<Step> steps;
+  Tensor arena;
+  std::vector<experimental::Launch> launches;
+  std::function<void()> replay;
+};
+
+Plan::Plan() = default;
+Plan::Plan(Plan&&) noexcept = default;
+Plan& Plan::operator=(Plan&&) noexcept = default;
+Plan::~Plan() = default;
+
+void Plan::run() const {
+  require(state_ != nullptr, "the plan was never captured");
+  Recording::forbid("running a plan");
+  state_->replay();
+}
+
+std::size_t Plan::launches() const { return state_ ? state_->launches.size() : 0; }
+
+std::size_t Plan::temporary_bytes() const { return state_ ? byte_count(state_->arena) : 0; }
+
+Plan capture(const Device& device, const std::function<void()>& calls) {
+  Plan plan;
+  plan.state_ = std::make_unique<Plan::State>();
+  Plan::State& state = *plan.state_;
+  {
+    Recording recording(device);
+    calls();
+    state.steps = std::move(recording.steps);
+  }
+  state.arena = settle_memory(device, state.steps);
+  for (Step& step : state.steps) {
+    step.call.workspace = static_cast<std::byte*>(step.tensors.back().data());
+    state.launches.push_back({step.kernel, &step.call});
+  }
+  state.replay = device.implementation().lower(state.launches);
+  return plan;
+}
+
+}  // namespace stoker

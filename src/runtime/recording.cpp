@@ -1,0 +1,63 @@
+#include "runtime/recording.hpp"
+
+#include <atomic>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/layout.hpp"
+#include "core/storage.hpp"
+
+namespace stoker {
+namespace {
+
+/// No real memory lies this high. Made-up addresses let alignment and overlap be checked as usual.
+constexpr std::size_t kFirstMadeUpAddress = std::size_t{1} << 62U;
+
+thread_local Recording* active = nullptr;
+std::atomic<std::size_t> captures_begun = 0;
+
+}  // namespace
+
+Step::Step(const experimental::Kernel& row, const experimental::Call& original, Tensor scratch)
+    : kernel(&row), call(original) {
+  for (const Tensor* input : call.inputs) tensors.push_back(*input);
+  tensors.insert(tensors.end(), call.outputs.begin(), call.outputs.end());
+  tensors.push_back(std::move(scratch));
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) inputs.push_back(&tensors[i]);
+  if (call.op->make_options) options = call.op->make_options(call.option_struct);
+  call.inputs = inputs;
+  call.outputs = std::span(tensors).subspan(inputs.size(), call.outputs.size());
+  call.option_struct = options.get();
+}
+
+Recording::Recording(Device device)
+    : device_(std::move(device)), number_(++captures_begun), next_address_(kFirstMadeUpAddress) {
+  forbid("another capture");
+  active = this;
+}
+
+Recording::~Recording() { active = nullptr; }
+
+Recording* Recording::current() { return active; }
+
+void Recording::forbid(std::string_view action) {
+  require(active == nullptr, "{} cannot be part of a capture", action);
+}
+
+Tensor Recording::placeholder(DType dtype, const Dims& shape) {
+  Tensor tensor = detail::TensorAccess::unbacked(device_, dtype, shape);
+  detail::Storage& storage = detail::storage_of(tensor);
+  storage.awaited_capture = number_;
+  storage.base = reinterpret_cast<std::byte*>(next_address_);
+  next_address_ += round_up(static_cast<std::int64_t>(storage.bytes), 256);
+  return tensor;
+}
+
+void expect_memory(const Tensor& tensor, const Recording* recording) {
+  require(tensor.defined(), "the tensor is undefined");
+  const std::size_t awaited = detail::storage_of(tensor).awaited_capture;
+  require(awaited == 0 || (recording && awaited == recording->number()),
+          "a tensor has no memory: it is the result of a capture that failed or has not ended");
+}
+
+}  // namespace stoker

@@ -1,0 +1,259 @@
+#include "stoker/experimental/verify.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "core/dtypes.hpp"
+#include "core/fail.hpp"
+#include "core/layout.hpp"
+#include "ops/exact.hpp"
+#include "runtime/verify/compare.hpp"
+#include "runtime/verify/placement.hpp"
+#include "stoker/capture.hpp"
+#include "stoker/experimental/table.hpp"
+
+namespace stoker::experimental {
+namespace {
+
+using verification::Arrangement;
+using verification::Placed;
+
+/// The bytes of each output, row-major.
+using Results = std::vector<std::vector<std::byte>>;
+
+struct Variant {
+  Arrangement arrangement = Arrangement::dense;
+  bool in_place = false;
+  bool captured = false;
+};
+
+struct BrokenPromise {
+  std::string what;
+};
+
+Array draw_array(const SampleInput& input, Random& random) {
+  Array array{input.dtype, input.shape};
+  for (std::int64_t i = 0; input.draw && i < element_count(input.shape); ++i) {
+    array.values.push_back(ops::round_to(input.dtype, input.draw(random, i)));
+  }
+  return array;
+}
+
+Array last_row(Array array) {
+  const std::int64_t length = std::ssize(array.values) / array.shape[0];
+  array.values.erase(array.values.begin(), array.values.end() - length);
+  array.shape[0] = 1;
+  return array;
+}
+
+/// One row, held to its promises on one sample.
+class Trial {
+ public:
+  Trial(const Kernel& kernel, const Device& device, const Sample& sample, Verdict& verdict)
+      : kernel_(kernel),
+        op_(table().find(kernel.op)),
+        device_(device),
+        sample_(sample),
+        options_(sample.options || !op_.make_options ? sample.options : op_.make_options(nullptr)),
+        verdict_(verdict) {
+    Random random(1);
+    for (const SampleInput& input : sample.inputs) inputs_.push_back(draw_array(input, random));
+    inputs_.resize(op_.inputs.size());
+  }
+
+  void run() {
+    if (kernel_.packed && !can_pack()) return;
+    const std::optional<Results> first = check({});
+    check({Arrangement::misaligned});
+    if (kernel_.layouts != Layouts::dense) check({Arrangement::padded});
+    check({Arrangement::transposed});
+    if (kernel_.layouts == Layouts::strided) check({Arrangement::scattered});
+    if (op_.aliasing == Aliasing::exact) check({.in_place = true});
+    const std::optional<Results> second = check({.captured = kernel_.capturable});
+    if (!first) return;
+    if (kernel_.guarantee->repeatable && first != second) {
+      throw BrokenPromise{"a second run gave other bits"};
+    }
+    if (kernel_.guarantee->batch_invariant) check_batch_invariance(*first);
+  }
+
+ private:
+  [[nodiscard]] bool can_pack() const {
+    for (std::size_t i = 0; i < sample_.inputs.size(); ++i) {
+      const SampleInput& input = sample_.inputs[i];
+      if (op_.inputs[i].packable) {
+        return input.shape.size() == 2 && (input.format || is_float(input.dtype));
+      }
+    }
+    return false;
+  }
+
+  std::optional<Results> check(const Variant& variant) {
+    const std::string where =
+        text("{}{}{}", variant.arrangement, variant.in_place ? ", in place" : "",
+             variant.captured ? ", captured" : "");
+    try {
+      std::optional<Results> results = execute(inputs_, variant);
+      ++(results ? verdict_.checked : verdict_.declined);
+      if (results) compare(*results);
+      return results;
+    } catch (const BrokenPromise& broken) {
+      throw BrokenPromise{text("{}: {}", where, broken.what)};
+    }
+  }
+
+  /// Nothing if the row declines.
+  std::optional<Results> execute(const std::vector<Array>& arrays, const Variant& variant) {
+    std::vector<std::optional<Placed>> placed(arrays.size());
+    std::vector<Tensor> inputs(arrays.size());
+    for (std::size_t i = 0; i < sample_.inputs.size(); ++i) {
+      if (!sample_.inputs[i].draw) continue;
+      inputs[i] = placed[i].emplace(arrays[i], variant.arrangement, device_).tensor();
+      if (kernel_.packed && op_.inputs[i].packable) {
+        inputs[i] = as_operand(pack(inputs[i], sample_.inputs[i].format));
+      }
+    }
+    std::vector<const Tensor*> pointers(inputs.size());
+    std::ranges::transform(inputs, pointers.begin(), [](const Tensor& input) { return &input; });
+
+    const std::vector<Placed> targets = place_outputs(pointers, placed, variant);
+    if (!launch(pointers, targets, variant)) return std::nullopt;
+
+    for (const std::optional<Placed>& input : placed) {
+      if (input && !input->fetch().unchanged) throw BrokenPromise{"it changed an input"};
+    }
+    Results results;
+    for (const Placed& target : targets) {
+      Placed::Contents contents = target.fetch();
+      if (!contents.guards_intact) throw BrokenPromise{"it wrote outside an output"};
+      results.push_back(std::move(contents.elements));
+    }
+    return results;
+  }
+
+  /// An input that serves as an output is moved out of `inputs`.
+  std::vector<Placed> place_outputs(std::span<const Tensor* const> operands,
+                                    std::span<std::optional<Placed>> inputs,
+                                    const Variant& variant) {
+    specs_.assign(op_.outputs.size(), {});
+    op_.infer({&op_, &device_.implementation(), operands, {}, options_.get()}, specs_);
+    std::vector<Placed> outputs;
+    for (std::size_t i = 0; i < specs_.size(); ++i) {
+      const auto& [dtype, shape] = specs_[i];
+      const bool reuse = variant.in_place || (i == 0 && op_.aliasing == Aliasing::updates);
+      if (reuse && i < inputs.size() && inputs[i] && operands[i]->dtype() == dtype &&
+          operands[i]->shape() == shape) {
+        outputs.push_back(*std::exchange(inputs[i], std::nullopt));
+      } else {
+        outputs.emplace_back(Array{dtype, shape}, variant.arrangement, device_);
+      }
+    }
+    return outputs;
+  }
+
+  bool launch(std::span<const Tensor* const> inputs, std::span<const Placed> targets,
+              const Variant& variant) {
+    std::vector<Tensor> outputs(targets.size());
+    std::ranges::transform(targets, outputs.begin(), &Placed::tensor);
+    const Contract lenient{.precision = Precision::fast, .repeatable = false};
+    const auto call = [&] { dispatch(op_, inputs, outputs, {options_.get(), lenient, &kernel_}); };
+    try {
+      variant.captured ? capture(device_, call).run() : call();
+      return true;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::no_kernel) throw;
+      const std::string_view message = error.what();
+      verdict_.why_declined = message.substr(message.rfind(": ") + 2);
+      return false;
+    }
+  }
+
+  void compute_reference() {
+    for (const auto& [dtype, shape] : specs_) {
+      expected_.push_back({dtype, shape, std::vector<Exact>(element_count(shape))});
+    }
+    op_.reference(inputs_, options_.get(), expected_);
+    if (kernel_.guarantee->error.rounds_activations && op_.rounding_allowance) {
+      allowance_ = op_.rounding_allowance(inputs_, options_.get());
+    }
+  }
+
+  void compare(const Results& results) {
+    // Most variants give the same bits, which need judging only once.
+    if (results == accepted_) return;
+    if (!op_.judge && expected_.empty()) compute_reference();
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      Array actual{specs_[i].dtype, specs_[i].shape};
+      for (std::size_t at = 0; at < results[i].size(); at += size_of(actual.dtype)) {
+        actual.values.push_back(ops::load(actual.dtype, &results[i][at]));
+      }
+      verdict_.worst_share = std::max(verdict_.worst_share, share_of_bound(i, actual));
+    }
+    accepted_ = results;
+  }
+
+  double share_of_bound(std::size_t output, const Array& actual) {
+    if (op_.judge) {
+      const double share = op_.judge(inputs_, options_.get(), actual);
+      if (share <= 1) return share;
+      throw BrokenPromise{text("the error is {:.4g} times what is allowed", share)};
+    }
+    const auto [share, index] = verification::worst_deviation(expected_[output], actual,
+                                                              kernel_.guarantee->error, allowance_);
+    if (share <= 1) return share;
+    throw BrokenPromise{text("element {} of {} is {:.17g}, not {:.17g}: {:.3g} times the bound",
+                             index, op_.outputs[output], actual.values[index],
+                             expected_[output].values[index], share)};
+  }
+
+  void check_batch_invariance(const Results& together) {
+    std::vector<Array> alone = inputs_;
+    bool sliced = false;
+    for (std::size_t i = 0; i < sample_.inputs.size(); ++i) {
+      if (!sample_.inputs[i].batched || alone[i].shape[0] < 2) continue;
+      alone[i] = last_row(alone[i]);
+      sliced = true;
+    }
+    const std::optional<Results> results = sliced ? execute(alone, {}) : std::nullopt;
+    for (std::size_t i = 0; results && i < results->size(); ++i) {
+      const std::vector<std::byte>& row = (*results)[i];
+      if (!std::ranges::equal(row, std::span(together[i]).last(row.size()))) {
+        throw BrokenPromise{"the last batch row gave other bits alone"};
+      }
+    }
+  }
+
+  const Kernel& kernel_;
+  const Operator& op_;
+  const Device& device_;
+  const Sample& sample_;
+  AnyOptions options_;
+  Verdict& verdict_;
+  std::vector<Array> inputs_;
+  std::vector<TensorSpec> specs_;
+  std::vector<Array> expected_;
+  std::vector<Exact> allowance_;
+  Results accepted_;
+};
+
+}  // namespace
+
+Verdict verify(const Kernel& kernel, const Device& device) {
+  require(kernel.backend == device.info().backend, "a {} row cannot be verified on {}",
+          kernel.backend, device.info().name);
+  const Operator& op = table().find(kernel.op);
+  Verdict verdict;
+  for (const Sample& sample : op.samples(kernel.dtypes)) {
+    try {
+      Trial(kernel, device, sample, verdict).run();
+    } catch (const BrokenPromise& broken) {
+      verdict.failure = text("{}: {}", describe(op, sample), broken.what);
+    } catch (const Error& error) {
+      verdict.failure = text("{}: {}", describe(op, sample), error.what());
+    }
+    if (!verdict.failure.empty()) break;
+  }
+  return verdict;
+}
+
+}  // namespace stoker::experimental
