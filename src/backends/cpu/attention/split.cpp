@@ -1,0 +1,170 @@
+// Attention for one query a head, as in decoding. The keys are split among tasks, each of which
+// reads its keys and values once for all the heads that share them, and the parts are merged.
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/attention/operands.hpp"
+#include "backends/cpu/families.hpp"
+#include "backends/cpu/job.hpp"
+#include "backends/cpu/simd/attention.hpp"
+#include "backends/cpu/simd/gemm.hpp"
+#include "backends/cpu/simd/rows.hpp"
+
+namespace stoker::cpu {
+namespace {
+
+class SplitAttention : public Job {
+ public:
+  explicit SplitAttention(const Call& call) : Job(call), operands_(call) {}
+
+  static experimental::Decline supports(const Call& call) {
+    const ops::AttentionCall attention(call);
+    if (attention.queries != 1) return "it takes one query a head";
+    if (attention.mask.defined()) return "it takes no mask";
+    const bool whole_vectors =
+        attention.depth > 0 && attention.depth % 16 == 0 && attention.value_depth % 16 == 0;
+    return whole_vectors ? nullptr : "it takes head sizes that are multiples of 16";
+  }
+
+  void run() const {
+    std::int64_t longest = 0;
+    for (std::int64_t sequence = 0; sequence < operands_.batch; ++sequence) {
+      const KeyRange keys = query_of(sequence, 0).visible;
+      longest = std::max(longest, keys.end - keys.begin);
+    }
+    const std::int64_t parts = ceil_div(longest, kPartKeys);
+    const std::int64_t groups = operands_.batch * operands_.kv_heads;
+    const std::int64_t part_cost =
+        std::min(longest, kPartKeys) * operands_.group * (operands_.depth + operands_.value_depth);
+    parallel_for(threads(), groups * parts, grain_for(part_cost),
+                 [&](std::int64_t begin, std::int64_t end, int worker) {
+                   for (std::int64_t task = begin; task < end; ++task)
+                     attend(task / parts, task % parts, worker);
+                 });
+    parallel_for(threads(), groups * operands_.group, grain_for(parts * operands_.value_depth),
+                 [&](std::int64_t begin, std::int64_t end, int worker) {
+                   for (std::int64_t head = begin; head < end; ++head)
+                     merge(head, parts, rows_[worker]);
+                 });
+  }
+
+ private:
+  static constexpr std::int64_t kPartKeys = 256;
+  /// Keys or values that are converted at a time, to be used from L1 by each head.
+  static constexpr std::int64_t kChunkKeys = 32;
+
+  /// One head's softmax over one part of the keys.
+  struct Partial {
+    float maximum;
+    float total;
+  };
+
+  [[nodiscard]] Query query_of(std::int64_t sequence, std::int64_t head) const {
+    return operands_.query(sequence, head, 0, operands_.live_keys(sequence));
+  }
+
+  /// `head` counts through all sequences.
+  [[nodiscard]] std::int64_t slot(std::int64_t head, std::int64_t part) const {
+    return part * operands_.batch * operands_.heads + head;
+  }
+
+  void attend(std::int64_t group, std::int64_t part, int worker) const {
+    const std::int64_t kv_head = group % operands_.kv_heads;
+    Query query = query_of(group / operands_.kv_heads, kv_head * operands_.group);
+    const std::int64_t begin = std::min(query.visible.begin + part * kPartKeys, query.visible.end);
+    const KeyRange keys{begin, std::min(begin + kPartKeys, query.visible.end)};
+    const std::int64_t count = keys.end - keys.begin;
+    const std::int64_t first_slot = slot(group * operands_.group, part);
+
+    score(query, kv_head, keys, worker);
+    for (std::int64_t i = 0; i < operands_.group; ++i, ++query.head) {
+      float* scores = scores_[worker] + i * kPartKeys;
+      operands_.cap(scores, count);
+      operands_.add_slope(query, keys, scores, 1);
+      const float maximum = row_kernels_.maximum(scores, count);
+      const float origin = maximum == kHidden<float> ? 0 : maximum;
+      partials_[first_slot + i] = {maximum,
+                                   row_kernels_.exponentiate(scores, scores, count, origin)};
+    }
+    add_values(query.batch, kv_head, keys, sums_ + first_slot * operands_.value_depth, worker);
+  }
+
+  /// For the group of heads that begins with that of `first`.
+  void score(const Query& first, std::int64_t kv_head, KeyRange keys, int worker) const {
+    const std::int64_t depth = operands_.depth;
+    float* queries = queries_[worker];
+    for (std::int64_t i = 0; i < operands_.group; ++i) {
+      convert(operands_.q_rows.at(first.batch, first.head + i, 0), Line::over(queries + i * depth),
+              depth);
+    }
+    row_kernels_.normalize(queries, queries, operands_.group * depth, 0,
+                           static_cast<float>(operands_.scale), nullptr, nullptr);
+    for (std::int64_t key = keys.begin; key < keys.end; key += kChunkKeys) {
+      const std::int64_t count = std::min(kChunkKeys, keys.end - key);
+      operands_.k_rows.copy(first.batch, kv_head, key, count, rows_[worker]);
+      for (std::int64_t i = 0; i < operands_.group; ++i) {
+        attention_kernels<float>().score(queries + i * depth, rows_[worker], depth, count, depth,
+                                         scores_[worker] + i * kPartKeys + (key - keys.begin));
+      }
+    }
+  }
+
+  void add_values(std::int64_t sequence, std::int64_t kv_head, KeyRange keys, float* sums,
+                  int worker) const {
+    const std::int64_t depth = operands_.value_depth;
+    std::fill_n(sums, operands_.group * depth, 0);
+    for (std::int64_t key = keys.begin; key < keys.end; key += kChunkKeys) {
+      const std::int64_t count = std::min(kChunkKeys, keys.end - key);
+      operands_.v_rows.copy(sequence, kv_head, key, count, rows_[worker]);
+      multiply<float>({.rows = operands_.group,
+                       .columns = depth,
+                       .depth = count,
+                       .a = scores_[worker] + (key - keys.begin),
+                       .a_row_stride = kPartKeys,
+                       .b = rows_[worker],
+                       .b_depth_stride = depth,
+                       .c = sums,
+                       .c_row_stride = depth,
+                       .accumulate = true});
+    }
+  }
+
+  void merge(std::int64_t head, std::int64_t parts, float* y) const {
+    const std::int64_t depth = operands_.value_depth;
+    float maximum = std::numeric_limits<float>::lowest();
+    for (std::int64_t part = 0; part < parts; ++part)
+      maximum = std::max(maximum, partials_[slot(head, part)].maximum);
+    float total = 0;
+    std::fill_n(y, depth, 0);
+    for (std::int64_t part = 0; part < parts; ++part) {
+      const Partial& partial = partials_[slot(head, part)];
+      const float weight = std::exp(partial.maximum - maximum);
+      total += weight * partial.total;
+      row_kernels_.normalize(sums_ + slot(head, part) * depth, y, depth, 0, weight, nullptr, y);
+    }
+    row_kernels_.normalize(y, y, depth, 0, total == 0 ? 0 : 1 / total, nullptr, nullptr);
+    write(y, operands_.out_rows.at(head / operands_.heads, head % operands_.heads, 0), depth);
+  }
+
+  AttentionOperands operands_;
+  const RowKernels<float>& row_kernels_ = row_kernels<float>();
+  std::int64_t slots_ = slot(0, ceil_div(operands_.capacity, kPartKeys));
+  Partial* partials_ = reserve<Partial>(slots_);
+  float* sums_ = reserve<float>(slots_ * operands_.value_depth);
+  PerWorker<float> queries_ = reserve_per_worker<float>(operands_.group * operands_.depth);
+  PerWorker<float> scores_ = reserve_per_worker<float>(operands_.group * kPartKeys);
+  PerWorker<float> rows_ =
+      reserve_per_worker<float>(kChunkKeys * std::max(operands_.depth, operands_.value_depth));
+};
+
+}  // namespace
+
+void add_split_attention(Table& table) {
+  Kernel row = with_job<SplitAttention>(exacting_row("attention", "split"));
+  row.guarantee->batch_invariant = false;  // Its sums run in another order than a prefill's.
+  row.efficiency = {.compute = 1.05, .memory = 1.05};
+  row.supports = SplitAttention::supports;
+  add_rows(table, row, computes_in<float>);
+}
+
+}  // namespace stoker::cpu

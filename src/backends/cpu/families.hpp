@@ -1,0 +1,19 @@
+// Each family of operators adds its own rows.
+#pragma once
+
+#include "stoker/experimental/table.hpp"
+
+namespace stoker::cpu {
+
+void add_elementwise(experimental::Table& table);
+void add_movement(experimental::Table& table);
+void add_norms(experimental::Table& table);
+void add_sampling(experimental::Table& table);
+void add_quantization(experimental::Table& table);
+void add_float_matmul(experimental::Table& table);
+void add_int8_matmul(experimental::Table& table);
+void add_rope(experimental::Table& table);
+void add_tiled_attention(experimental::Table& table);
+void add_split_attention(experimental::Table& table);
+
+}  // namespace stoker::cpu

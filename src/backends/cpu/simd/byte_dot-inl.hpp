@@ -1,0 +1,98 @@
+// The dot product of a group's codes with rounded activations, in the way that suits each target.
+// Included once for each target.
+#if defined(STOKER_CPU_BYTE_DOT_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef STOKER_CPU_BYTE_DOT_INL
+#undef STOKER_CPU_BYTE_DOT_INL
+#else
+#define STOKER_CPU_BYTE_DOT_INL
+#endif
+
+#include <type_traits>
+
+#include "backends/cpu/simd/panel-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace stoker::cpu::HWY_NAMESPACE {
+
+/// Two 16-bit integers in a word.
+constexpr std::int32_t pair_of(int low, int high) { return high * 0x10000 | (low & 0xffff); }
+
+/// The dot product of the 16-bit halves of each word.
+HWY_INLINE Words dot_pairs(Words a, Words b) {
+  return hn::WidenMulPairwiseAdd(kTag<std::int32_t>, as<std::int16_t>(a), as<std::int16_t>(b));
+}
+
+HWY_INLINE Vector<std::int16_t> dot_byte_pairs(Words unsigned_bytes, Words signed_bytes) {
+  return hn::SatWidenMulPairwiseAdd(kTag<std::int16_t>, as<std::uint8_t>(unsigned_bytes),
+                                    as<std::int8_t>(signed_bytes));
+}
+
+// Each way has the same parts:
+//   start(low, high)  a sum's first value, which cancels the codes' zero point, given the sums of
+//                     the activations in the low and in the high halves of the group's quads
+//   prepare(codes)    the stored codes as `add` takes them
+//   add(sum, codes, activations)
+//   finish(sum), finish(sum, prepare_step(step))   the group's 32-bit total, alone or scaled
+
+struct WordSums {
+  static HWY_INLINE Words prepare_step(Words step) { return step; }
+  static HWY_INLINE Words finish(Words sum) { return sum; }
+  static HWY_INLINE Words finish(Words sum, Words step) { return sum * step; }
+};
+
+/// One instruction for four products: VNNI, or NEON's dot.
+template <class Packed>
+struct QuadDot : WordSums {
+  static std::int32_t start(int low, int high) { return -Packed::kZero * (low + high); }
+  static HWY_INLINE Words prepare(Words codes) { return codes; }
+  static HWY_INLINE Words add(Words sum, Words codes, Words x) {
+    return hn::SumOfMulQuadAccumulate(kTag<std::int32_t>, as<std::uint8_t>(codes),
+                                      as<std::int8_t>(x), sum);
+  }
+};
+
+/// Narrow codes: the sums of a whole group fit 16 bits, so they are widened only once.
+template <class Packed>
+struct NarrowDot {
+  static constexpr int kLargestCode =
+      std::max(Packed::kZero, (1 << Packed::kBits) - 1 - Packed::kZero);
+  static_assert(kLargestCode * 127 * 2 * Packed::kGroupQuads <= 0x7fff);
+
+  static std::int32_t start(int low, int high) {
+    return pair_of(-Packed::kZero * low, -Packed::kZero * high);
+  }
+  static HWY_INLINE Words prepare(Words codes) { return codes; }
+  static HWY_INLINE Words add(Words sum, Words codes, Words x) {
+    return as<std::int32_t>(as<std::int16_t>(sum) + dot_byte_pairs(codes, x));
+  }
+  static HWY_INLINE Words prepare_step(Words step) {
+    return hn::OrAnd(hn::ShiftLeft<16>(step), step, splat(0xffff));
+  }
+  static HWY_INLINE Words finish(Words sum) { return dot_pairs(sum, splat(pair_of(1, 1))); }
+  static HWY_INLINE Words finish(Words sum, Words step) { return dot_pairs(sum, step); }
+};
+
+/// 8-bit codes: two products of unsigned ones would saturate, so their signs move to the
+/// activations.
+struct SignedDot : WordSums {
+  static std::int32_t start(int /*low*/, int /*high*/) { return 0; }
+  static HWY_INLINE Words prepare(Words codes) { return codes ^ splat_word(0x80808080); }
+  static HWY_INLINE Words add(Words sum, Words codes, Words x) {
+    const auto bytes = as<std::int8_t>(codes);
+    const auto signed_x = hn::IfNegativeThenNegOrUndefIfZero(bytes, as<std::int8_t>(x));
+    const auto pairs = dot_byte_pairs(as<std::int32_t>(hn::Abs(bytes)), as<std::int32_t>(signed_x));
+    return sum + dot_pairs(as<std::int32_t>(pairs), splat(pair_of(1, 1)));
+  }
+};
+
+inline constexpr bool kHasQuadDot = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3_DL;
+
+template <class Packed>
+using ByteDot =
+    std::conditional_t<kHasQuadDot, QuadDot<Packed>,
+                       std::conditional_t<Packed::kBits == 8, SignedDot, NarrowDot<Packed>>>;
+
+}  // namespace stoker::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
