@@ -25,8 +25,8 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/src/backends/cuda/sources.hpp)
   stoker_embed(stoker NAMESPACE stoker::cuda HEADER backends/cuda/sources.hpp FILES ${cuda_sources})
 endif()
 
-stoker_glob(model_sources src/formats/*.cpp src/models/*.cpp)
-if(STOKER_MODELS AND model_sources)
+if(STOKER_MODELS)
+  stoker_glob(model_sources src/formats/*.cpp src/models/*.cpp)
   stoker_library(stoker_models ALIAS models SOURCES ${model_sources})
   target_link_libraries(stoker_models
     PUBLIC stoker
@@ -34,14 +34,14 @@ if(STOKER_MODELS AND model_sources)
             Threads::Threads ${CMAKE_DL_LIBS})
 
   stoker_glob(command_sources cli/*.cpp)
-  if(command_sources)
-    stoker_executable(stoker_command ${command_sources})
-    set_target_properties(stoker_command PROPERTIES OUTPUT_NAME stoker)
-    target_compile_definitions(stoker_command PRIVATE STOKER_VERSION="${PROJECT_VERSION}")
-    target_link_libraries(stoker_command
-      PRIVATE stoker_models fmt::fmt nlohmann_json::nlohmann_json CLI11::CLI11)
-    install(TARGETS stoker_command)
-  endif()
+  stoker_executable(stoker_command ${command_sources})
+  set_target_properties(stoker_command PROPERTIES OUTPUT_NAME stoker)
+  target_compile_definitions(stoker_command PRIVATE STOKER_VERSION="${PROJECT_VERSION}")
+  # Optimising the argument parser would only slow the build.
+  set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  target_link_libraries(stoker_command
+    PRIVATE stoker_models fmt::fmt nlohmann_json::nlohmann_json CLI11::CLI11)
+  install(TARGETS stoker_command)
 endif()
 
 if(STOKER_PYTHON)

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+
+#include "stoker/experimental/operator.hpp"
+
+namespace stoker::cli {
+
+/// The rates that a device reaches on its easiest work. Each is measured when it is first asked
+/// for.
+class Ceilings {
+ public:
+  explicit Ceilings(Device device);
+
+  /// Of a large copy, counting the bytes read and the bytes written.
+  [[nodiscard]] double bytes_per_second() const { return bytes_per_second_; }
+
+  /// Of a large matmul in the float type that suits the narrowest of `dtypes`: f64, f32, or for
+  /// 16 bits and less, the faster half type.
+  double flops_per_second(const experimental::Signature& dtypes);
+
+  [[nodiscard]] const std::map<DType, double>& matmul_rates() const { return matmul_rates_; }
+
+ private:
+  double matmul_rate(DType dtype);
+
+  Device device_;
+  double bytes_per_second_;
+  std::map<DType, double> matmul_rates_;
+};
+
+}  // namespace stoker::cli

@@ -1,0 +1,33 @@
+// How results are printed: as a table for people, or as JSON.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "stoker/device.hpp"
+#include "stoker/experimental/kernel.hpp"
+
+namespace stoker::cli {
+
+using Json = nlohmann::ordered_json;
+using TableRow = std::vector<std::string>;
+
+void print_json(const Json& value);
+
+/// Aligns the columns. A row may be shorter than the others.
+void print_table(const std::vector<TableRow>& rows);
+
+/// As in "cpu, AMD EPYC (AVX2), 2 threads".
+std::string describe(const Device& device);
+/// As in "f32 bf16 -> f32".
+std::string describe(const experimental::Signature& dtypes);
+
+/// The fields that name a device, or a row of the kernel table.
+Json identify(const Device& device);
+Json identify(const experimental::Kernel& kernel);
+
+/// In decimal units, as in "269 MB" or "1.42 GB".
+std::string format_bytes(double bytes);
+
+}  // namespace stoker::cli
