@@ -1,0 +1,12 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+# The installation's prefix is the package's folder: the module lies beside bin/ and lib/.
+stoker_glob(sources python/src/*.cpp)
+nanobind_add_module(_native NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+stoker_configure(_native .)
+target_compile_definitions(_native PRIVATE STOKER_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_native PRIVATE stoker::models)
+install(TARGETS _native LIBRARY DESTINATION .)

@@ -1,0 +1,45 @@
+// What the parts of the Python module share.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <string_view>
+
+#include "stoker/error.hpp"
+#include "stoker/tensor.hpp"
+
+namespace stoker::python {
+
+namespace nb = nanobind;
+
+/// `stoker.Tensor`.
+struct TensorObject {
+  Tensor tensor;
+  /// False over memory that its owner lent for reading only.
+  bool writable = true;
+};
+
+/// Python names devices by text. Each name has one handle, which lasts as long as the process.
+const Device& device_named(std::string_view name);
+
+/// A view of a `stoker.Tensor`, or of any array with DLPack or the buffer protocol.
+TensorObject import_tensor(nb::handle object);
+/// A view of `tensor` with `__dlpack__` and `__dlpack_device__`.
+nb::object export_tensor(const TensorObject& tensor);
+
+/// From a sequence of integers.
+Dims to_dims(nb::handle sequence);
+nb::tuple to_tuple(const Dims& dims);
+
+std::string class_name(nb::handle object);
+
+[[noreturn]] inline void refuse(const std::string& message) {
+  throw Error(ErrorCode::invalid_argument, message);
+}
+
+void bind_tensor(nb::module_& module);
+void bind_operators(nb::module_& module);
+void bind_model(nb::module_& module);
+
+}  // namespace stoker::python

@@ -1,0 +1,168 @@
+#include "operator_call.hpp"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "stoker/experimental/table.hpp"
+
+namespace stoker::python {
+namespace {
+
+using experimental::Aliasing;
+using experimental::Input;
+using experimental::Parameter;
+using experimental::Value;
+
+/// Below this many input elements, a call ends sooner than the GIL could change hands.
+constexpr std::int64_t kLongCallElements = 1 << 14;
+
+/// Stands for `None`, where a null pointer stands for an input that has not been named.
+const Tensor kLeftOut;
+
+/// NumPy's scalars have the buffer protocol, but count as numbers.
+bool is_tensor(nb::handle value) { return nb::hasattr(value, "__dlpack__"); }
+
+Value to_value(nb::handle value) {
+  if (value.is_none()) return {};
+  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
+  if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
+  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+  if (nb::isinstance<nb::int_>(value)) return to_dims(nb::make_tuple(value))[0];
+  if (nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value)) return to_dims(value);
+  if (nb::hasattr(value, "item") && !is_tensor(value)) return to_value(value.attr("item")());
+  refuse("expected a number, a text or a tuple of integers, got " + class_name(value));
+}
+
+/// Runs `step`, and names the operator and the argument in any error.
+template <class Step>
+void for_argument(const experimental::Operator& op, std::string_view name, Step step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    throw Error(error.code(), op.name + ": " + std::string(name) + ": " + error.what());
+  }
+}
+
+}  // namespace
+
+OperatorCall::OperatorCall(const experimental::Operator& op, const nb::args& args,
+                           const nb::kwargs& kwargs)
+    : op_(op) {
+  if (args.size() > op.inputs.size()) {
+    refuse(op.name + ": expected at most " + std::to_string(op.inputs.size()) + " inputs, got " +
+           std::to_string(args.size()) + "; parameters are given by keyword");
+  }
+  for (std::size_t i = 0; i < args.size(); ++i) {
+    for_argument(op, op.inputs[i].name, [&] { take_input(i, args[i]); });
+  }
+  for (const auto& keyword : kwargs) {
+    const auto name = nb::cast<std::string_view>(keyword.first);
+    for_argument(op, name, [&] { take_keyword(name, keyword.second); });
+  }
+}
+
+void OperatorCall::take_keyword(std::string_view name, nb::handle value) {
+  const auto input = std::ranges::find(op_.inputs, name, &Input::name);
+  const auto parameter = std::ranges::find(op_.parameters, name, &Parameter::name);
+  const bool is_parameter = parameter != op_.parameters.end();
+  // A name such as kv_len is both: a tensor goes to the input, and a number to the parameter.
+  if (input != op_.inputs.end() && (!is_parameter || value.is_none() || is_tensor(value))) {
+    take_input(static_cast<std::size_t>(input - op_.inputs.begin()), value);
+  } else if (is_parameter) {
+    take_parameter(*parameter, value);
+  } else if (name == "out") {
+    take_outputs(value);
+  } else if (name == "contract") {
+    take_contract(value);
+  } else {
+    refuse_keyword();
+  }
+}
+
+void OperatorCall::take_input(std::size_t index, nb::handle value) {
+  if (inputs_[index]) refuse("given twice");
+  if (value.is_none()) {
+    inputs_[index] = &kLeftOut;
+  } else if (const PackedWeight* weight = nullptr;
+             op_.inputs[index].packable && nb::try_cast(value, weight)) {
+    inputs_[index] = &experimental::as_operand(*weight);
+  } else {
+    const TensorObject* object = nullptr;
+    if (!nb::try_cast(value, object)) object = &imported_.emplace_front(import_tensor(value));
+    if (index == 0 && op_.aliasing == Aliasing::updates) take_output(0, value);
+    inputs_[index] = &object->tensor;
+  }
+}
+
+void OperatorCall::take_parameter(const Parameter& parameter, nb::handle value) {
+  if (!options_) options_ = op_.make_options(nullptr);
+  parameter.set(options_.get(), to_value(value));
+}
+
+void OperatorCall::take_contract(nb::handle value) {
+  if (!value.is_none() && !nb::try_cast(value, contract_)) {
+    refuse("expected a stoker.Contract, got " + class_name(value));
+  }
+}
+
+void OperatorCall::take_outputs(nb::handle value) {
+  if (value.is_none()) return;
+  if (op_.aliasing == Aliasing::updates) refuse("this operator updates " + op_.inputs[0].name);
+  const std::size_t count = op_.outputs.size();
+  if (count == 1) {
+    take_output(0, value);
+  } else if (nb::isinstance<nb::tuple>(value) && nb::len(value) == count) {
+    for (std::size_t i = 0; i < count; ++i) take_output(i, nb::borrow<nb::tuple>(value)[i]);
+  } else {
+    refuse("expected a tuple of " + std::to_string(count) + " tensors");
+  }
+}
+
+void OperatorCall::take_output(std::size_t index, nb::handle value) {
+  if (value.is_none()) return;
+  TensorObject object = import_tensor(value);
+  if (!object.writable) refuse("its memory is read-only");
+  outputs_[index] = std::move(object.tensor);
+  given_outputs_[index] = value;
+}
+
+void OperatorCall::refuse_keyword() const {
+  std::string known;
+  for (const Input& input : op_.inputs) known += input.name + ", ";
+  for (const Parameter& parameter : op_.parameters) {
+    if (std::ranges::count(op_.inputs, parameter.name, &Input::name) == 0) {
+      known += parameter.name + ", ";
+    }
+  }
+  refuse("unknown keyword; expected one of " + known + "out, contract");
+}
+
+bool OperatorCall::is_long() const {
+  return std::ranges::any_of(
+      inputs_, [](const Tensor* input) { return input && input->numel() >= kLongCallElements; });
+}
+
+nb::object OperatorCall::result(std::size_t index) {
+  if (given_outputs_[index]) return nb::borrow(given_outputs_[index]);
+  return nb::cast(TensorObject{std::move(outputs_[index])});
+}
+
+nb::object OperatorCall::run() {
+  const std::size_t count = op_.outputs.size();
+  {
+    std::optional<nb::gil_scoped_release> unlocked;
+    if (is_long()) unlocked.emplace();
+    experimental::dispatch(op_, std::span(inputs_).first(op_.inputs.size()),
+                           std::span(outputs_).first(count),
+                           {.options = options_.get(), .contract = contract_});
+  }
+  if (count == 1) return result(0);
+  nb::list results;
+  for (std::size_t i = 0; i < count; ++i) results.append(result(i));
+  return nb::tuple(results);
+}
+
+}  // namespace stoker::python

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <forward_list>
+
+#include "binding.hpp"
+#include "stoker/experimental/operator.hpp"
+
+namespace stoker::python {
+
+/// One call of an operator from Python: matches the arguments with its record, then dispatches.
+class OperatorCall {
+ public:
+  OperatorCall(const experimental::Operator& op, const nb::args& args, const nb::kwargs& kwargs);
+
+  /// Gives the output, or a tuple of them. One that the caller supplied comes back as it is.
+  nb::object run();
+
+ private:
+  void take_keyword(std::string_view name, nb::handle value);
+  void take_input(std::size_t index, nb::handle value);
+  void take_parameter(const experimental::Parameter& parameter, nb::handle value);
+  void take_contract(nb::handle value);
+  void take_outputs(nb::handle value);
+  void take_output(std::size_t index, nb::handle value);
+  [[noreturn]] void refuse_keyword() const;
+
+  [[nodiscard]] bool is_long() const;
+  nb::object result(std::size_t index);
+
+  const experimental::Operator& op_;
+  std::array<const Tensor*, experimental::kMaxInputs> inputs_{};
+  std::array<Tensor, experimental::kMaxOutputs> outputs_;
+  std::array<nb::handle, experimental::kMaxOutputs> given_outputs_;
+  /// Views of the inputs that came from other libraries.
+  std::forward_list<TensorObject> imported_;
+  experimental::AnyOptions options_;
+  Contract contract_;
+};
+
+}  // namespace stoker::python

@@ -1,0 +1,30 @@
+"""Tensor kernels for CPUs and GPUs, behind one table."""
+
+from stoker import ops
+from stoker._capture import Plan, capture
+from stoker._native import (
+    Contract,
+    Error,
+    Model,
+    PackedWeight,
+    Tensor,
+    __version__,
+    devices,
+    from_dlpack,
+)
+from stoker._tensor import tensor
+
+__all__ = [
+    "Contract",
+    "Error",
+    "Model",
+    "PackedWeight",
+    "Plan",
+    "Tensor",
+    "__version__",
+    "capture",
+    "devices",
+    "from_dlpack",
+    "ops",
+    "tensor",
+]
