@@ -53,8 +53,9 @@ class HeaderReader {
 
   template <class T>
   T number() {
+    const std::string_view bytes = take(sizeof(T));
     T value{};
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    std::memcpy(&value, bytes.data(), bytes.size());
     return value;
   }
 

@@ -34,7 +34,26 @@ Decoder::Decoder(Config config, Weights weights, DType activations, std::int64_t
   sin_ = Tensor::from_host(device(), {context, config_.head_size}, tables.sin);
 }
 
-void Decoder::forward(const Step& step, const KvCache& cache, const Tensor& logits) const {
+Buffers Decoder::make_buffers(DType kv_dtype, std::int64_t longest_step) const {
+  const auto matrix = [&](DType dtype, std::int64_t columns) {
+    return Tensor::empty(device(), dtype, {longest_step, columns});
+  };
+  // Attention runs in the activations' dtype if the cache has it too. Only f32 mixes with others.
+  const DType attention_dtype = kv_dtype == activations_ ? activations_ : DType::f32;
+  const Layer& layer = weights_.layers.front();
+  Buffers buffers{.caches = {},
+                  .qkv = matrix(activations_, layer.qkv.outputs()),
+                  .attended = matrix(attention_dtype, config_.heads * config_.head_size),
+                  .mlp_input = matrix(activations_, layer.mlp_input.outputs()),
+                  .update = matrix(activations_, config_.width)};
+  const Dims cache_shape{1, 2 * config_.kv_heads, context_, config_.head_size};
+  while (buffers.caches.size() < weights_.layers.size()) {
+    buffers.caches.push_back(Tensor::empty(device(), kv_dtype, cache_shape));
+  }
+  return buffers;
+}
+
+void Decoder::forward(const Step& step, const Buffers& buffers, const Tensor& logits) const {
   const std::vector<Layer>& layers = weights_.layers;
   Tensor residual = embed(step);
   Tensor x = normalize(residual, layers.front().attention_norm);
@@ -45,13 +64,15 @@ void Decoder::forward(const Step& step, const KvCache& cache, const Tensor& logi
     const std::int64_t rows = (is_last ? logits : x).shape()[0];
     residual = last(residual, 0, rows);
 
-    x = attend(index, x, step, cache[index], rows);
-    x = add_and_normalize(residual, layer.attention_output(x, contract_), layer.mlp_norm);
-    x = activate(layer.mlp_input(x, contract_));
-    x = add_and_normalize(residual, layer.mlp_output(x, contract_),
+    x = attend(index, x, step, buffers, rows);
+    x = layer.attention_output(x, buffers.update, contract_);
+    x = add_and_normalize(residual, x, layer.mlp_norm);
+    x = activate(layer.mlp_input(x, buffers.mlp_input, contract_));
+    x = layer.mlp_output(x, buffers.update, contract_);
+    x = add_and_normalize(residual, x,
                           is_last ? weights_.final_norm : layers[index + 1].attention_norm);
   }
-  weights_.output.apply_into(logits, x, contract_);
+  weights_.output(x, logits, contract_);
 }
 
 Tensor Decoder::embed(const Step& step) const {
@@ -77,14 +98,15 @@ Tensor Decoder::add_and_normalize(Tensor& residual, const Tensor& update, const 
 }
 
 /// Caches all of `x`, and gives the heads' outputs for its last `rows` tokens.
-Tensor Decoder::attend(std::size_t index, const Tensor& x, const Step& step, const Tensor& cache,
+Tensor Decoder::attend(std::size_t index, const Tensor& x, const Step& step, const Buffers& buffers,
                        std::int64_t rows) const {
   const Layer& layer = weights_.layers[index];
   const std::int64_t heads = config_.heads;
   const std::int64_t kv_heads = config_.kv_heads;
-  // Only f32 mixes with a cache of another type.
-  const DType dtype = cache.dtype() == activations_ ? activations_ : DType::f32;
-  const Tensor qkv = by_head(as(dtype, layer.qkv(x, contract_)), config_.head_size);
+  const Tensor& cache = buffers.caches[index];
+  const Tensor out = buffers.attended.slice(0, 0, rows);
+  const Tensor qkv =
+      by_head(as(out.dtype(), layer.qkv(x, buffers.qkv, contract_)), config_.head_size);
   const Tensor queries = qkv.slice(1, 0, heads);
 
   if (config_.normalizes_heads) {
@@ -98,12 +120,11 @@ Tensor Decoder::attend(std::size_t index, const Tensor& x, const Step& step, con
               {.interleaved = config_.rope->interleaved, .positions = step.positions}, contract_);
   }
   cache_write_at(cache, last(qkv, 1, 2 * kv_heads), step.positions.slice(0, 0, 1),
-                 {.dim = 2, .convert = dtype != cache.dtype()}, contract_);
+                 {.dim = 2, .convert = qkv.dtype() != cache.dtype()}, contract_);
 
   const auto& [scale, window] = config_.layers[index];
   AttentionOptions options{.scale = scale, .causal = true, .kv_len = step.length};
   if (window) options.window_left = *window - 1;
-  const Tensor out = Tensor::empty(device(), dtype, {rows, heads * config_.head_size});
   attention_into(by_head(out, config_.head_size), last(queries, 2, rows),
                  cache.slice(1, 0, kv_heads), last(cache, 1, kv_heads), options, contract_);
   return as(activations_, out);

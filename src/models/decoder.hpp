@@ -17,8 +17,16 @@ struct Step {
   Tensor length;     ///< [1]: of the sequence with these tokens.
 };
 
-/// Each layer's keys and then its values, [1, 2 * kv heads, context, head size].
-using KvCache = std::vector<Tensor>;
+/// The memory that passes write to by name. All layers and all plans share the matrices, which
+/// have a row for each token of the longest step.
+struct Buffers {
+  /// Each layer's keys and then its values, [1, 2 * kv heads, context, head size].
+  std::vector<Tensor> caches;
+  Tensor qkv;
+  Tensor attended;
+  Tensor mlp_input;
+  Tensor update;  ///< What attention or the MLP adds to the residual stream.
+};
 
 /// The forward pass of every supported architecture. It holds nothing of any sequence.
 class Decoder {
@@ -31,8 +39,10 @@ class Decoder {
   [[nodiscard]] std::int64_t context() const { return context_; }
   [[nodiscard]] const Contract& contract() const { return contract_; }
 
-  /// Adds the step to `cache`, and writes the logits [R, vocabulary] of its last R tokens.
-  void forward(const Step& step, const KvCache& cache, const Tensor& logits) const;
+  [[nodiscard]] Buffers make_buffers(DType kv_dtype, std::int64_t longest_step) const;
+
+  /// Adds the step to the caches, and writes the logits [R, vocabulary] of its last R tokens.
+  void forward(const Step& step, const Buffers& buffers, const Tensor& logits) const;
 
  private:
   [[nodiscard]] Tensor embed(const Step& step) const;
@@ -40,7 +50,7 @@ class Decoder {
   [[nodiscard]] Tensor add_and_normalize(Tensor& residual, const Tensor& update,
                                          const Norm& norm) const;
   [[nodiscard]] Tensor attend(std::size_t index, const Tensor& x, const Step& step,
-                              const Tensor& cache, std::int64_t rows) const;
+                              const Buffers& buffers, std::int64_t rows) const;
   [[nodiscard]] Tensor activate(const Tensor& x) const;
   [[nodiscard]] Tensor as(DType dtype, const Tensor& x) const;
 

@@ -31,19 +31,15 @@ std::int64_t Linear::outputs() const {
   return sum;
 }
 
-Tensor Linear::operator()(const Tensor& x, const Contract& contract) const {
-  Tensor out = Tensor::empty(x.device(), x.dtype(), {x.shape()[0], outputs()});
-  apply_into(out, x, contract);
-  return out;
-}
-
-void Linear::apply_into(const Tensor& out, const Tensor& x, const Contract& contract) const {
+Tensor Linear::operator()(const Tensor& x, const Tensor& buffer, const Contract& contract) const {
+  Tensor out = buffer.slice(0, 0, x.shape()[0]);
   for (std::int64_t begin = 0; const PackedWeight& weight : weights) {
     const std::int64_t end = begin + outputs_of(weight);
     project_into(out.slice(1, begin, end), x, weight,
                  bias.defined() ? bias.slice(0, begin, end) : bias, contract);
     begin = end;
   }
+  return out;
 }
 
 }  // namespace stoker::models

@@ -17,10 +17,9 @@ struct Linear {
 
   [[nodiscard]] std::int64_t outputs() const;
 
-  /// `x` is [tokens, inputs].
-  Tensor operator()(const Tensor& x, const Contract& contract) const;
-  /// `out` may be f32 where `x` is a half type.
-  void apply_into(const Tensor& out, const Tensor& x, const Contract& contract) const;
+  /// Multiplies `x` [tokens, inputs] into the first rows of `buffer`, and gives those rows.
+  /// `buffer` may be f32 where `x` is a half type.
+  Tensor operator()(const Tensor& x, const Tensor& buffer, const Contract& contract) const;
 };
 
 }  // namespace stoker::models

@@ -40,13 +40,8 @@ void Sequence::StepInput::upload(std::span<const Token> tokens, std::int64_t fir
 
 Sequence::Sequence(const Decoder& decoder, DType kv_dtype)
     : decoder_(decoder),
-      logits_(Tensor::empty(decoder.device(), DType::f32, {1, decoder.config().vocabulary})) {
-  const Config& config = decoder.config();
-  const Dims shape{1, 2 * config.kv_heads, decoder.context(), config.head_size};
-  while (cache_.size() < config.layers.size()) {
-    cache_.push_back(Tensor::empty(decoder.device(), kv_dtype, shape));
-  }
-}
+      buffers_(decoder.make_buffers(kv_dtype, std::min<std::int64_t>(kChunk, decoder.context()))),
+      logits_(Tensor::empty(decoder.device(), DType::f32, {1, decoder.config().vocabulary})) {}
 
 const Tensor& Sequence::append(std::span<const Token> tokens) {
   require(!tokens.empty(), "the prompt is empty; a model needs at least one token");
@@ -69,7 +64,7 @@ Tensor Sequence::append_with_all_logits(std::span<const Token> tokens) {
     const std::span<const Token> chunk = take_chunk(tokens);
     const StepInput input(decoder_.device(), std::ssize(chunk));
     input.upload(chunk, length_);
-    decoder_.forward(input.step(), cache_, logits.slice(0, row, row + input.tokens()));
+    decoder_.forward(input.step(), buffers_, logits.slice(0, row, row + input.tokens()));
     row += input.tokens();
     length_ += input.tokens();
   }
@@ -86,7 +81,7 @@ void Sequence::check(std::span<const Token> tokens) const {
 Sequence::Pass Sequence::capture_pass(std::int64_t tokens) const {
   const StepInput input(decoder_.device(), tokens);
   return {input,
-          capture(decoder_.device(), [&] { decoder_.forward(input.step(), cache_, logits_); })};
+          capture(decoder_.device(), [&] { decoder_.forward(input.step(), buffers_, logits_); })};
 }
 
 const Sequence::Pass& Sequence::pass_for(std::int64_t tokens) {

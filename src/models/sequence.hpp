@@ -51,7 +51,7 @@ class Sequence {
   const Pass& pass_for(std::int64_t tokens);
 
   const Decoder& decoder_;
-  KvCache cache_;
+  Buffers buffers_;
   Tensor logits_;
   std::int64_t length_ = 0;
   std::optional<Pass> decode_pass_;

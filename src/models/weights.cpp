@@ -19,6 +19,14 @@ struct Projection {
   std::int64_t outputs;
 };
 
+std::vector<Projection> projections_of(const std::string& prefix,
+                                       std::span<const std::string> names, std::int64_t outputs) {
+  std::vector<Projection> projections;
+  projections.reserve(names.size());
+  for (const std::string& name : names) projections.push_back({prefix + name, outputs});
+  return projections;
+}
+
 bool have_same_content(const StoredTensor& a, const StoredTensor& b) {
   constexpr std::int64_t kPiece = 1 << 20;
   if (a.encoding != b.encoding) return false;
@@ -178,13 +186,9 @@ class Loader {
     const std::int64_t width = config_.width;
     const std::int64_t queries = config_.heads * config_.head_size;
     const std::int64_t keys = config_.kv_heads * config_.head_size;
-    std::vector<Projection> qkv;
-    for (const std::string& name : names_.qkv) qkv.push_back({prefix + name, keys});
+    std::vector<Projection> qkv = projections_of(prefix, names_.qkv, keys);
     qkv.front().outputs = qkv.size() == 1 ? queries + 2 * keys : queries;
-    std::vector<Projection> mlp_input;
-    for (const std::string& name : names_.mlp_input) {
-      mlp_input.push_back({prefix + name, config_.mlp_width});
-    }
+    const auto mlp_input = projections_of(prefix, names_.mlp_input, config_.mlp_width);
     const auto head_norm = [&](const std::string& name) {
       return config_.normalizes_heads ? norm(prefix + name, config_.head_size) : Norm();
     };

@@ -11,6 +11,7 @@ namespace {
 
 /// A template comes with a download, so it must not be able to run for ever.
 constexpr std::int64_t kMaxSteps = 10'000'000;
+constexpr int kMaxValueDepth = 64;
 
 Value loop_state(const Value::List& items, std::size_t at) {
   const auto index = static_cast<std::int64_t>(at);
@@ -34,7 +35,7 @@ class Interpreter {
 
   /// A statement gives a missing value, which prints as nothing.
   Value run(const Node& node) {
-    if (++steps_ > kMaxSteps) reject_template("it runs for too long");
+    count_step();
     const std::vector<Node>& children = node.children;
     switch (node.kind) {
       case Node::Kind::literal: return node.value;
@@ -48,13 +49,34 @@ class Interpreter {
       case Node::Kind::choice: return run(children[run(children[0]).truthy() ? 1 : 2]);
       case Node::Kind::block: print(children); break;
       case Node::Kind::loop: loop(node); break;
-      case Node::Kind::assign: variables_.emplace_back(node.name, run(children[0])); break;
+      case Node::Kind::assign: variables_.emplace_back(node.name, assigned(node)); break;
       case Node::Kind::assign_field: assign_field(node); break;
     }
     return {};
   }
 
  private:
+  void count_step() {
+    if (++steps_ > kMaxSteps) reject_template("it runs for too long");
+  }
+
+  /// Only assignments can make a value grow without bound, so each pays for the value's size.
+  Value assigned(const Node& assignment) {
+    Value value = run(assignment.children[0]);
+    count_parts(value, 0);
+    return value;
+  }
+
+  void count_parts(const Value& value, int depth) {
+    count_step();
+    if (depth > kMaxValueDepth) reject_template("it nests a value too deeply");
+    if (const auto* list = value.as<Value::List>()) {
+      for (const Value& item : *list) count_parts(item, depth + 1);
+    } else if (const auto* map = value.as<Value::Map>()) {
+      for (const auto& entry : *map) count_parts(entry.second, depth + 1);
+    }
+  }
+
   /// The latest of a name hides the earlier ones.
   Value* find(std::string_view name) {
     for (std::size_t i = variables_.size(); i-- > 0;) {
@@ -106,7 +128,7 @@ class Interpreter {
   /// Replaces the namespace where it was made, so the change outlives a loop.
   void assign_field(const Node& node) {
     const std::string field = printed(node.value);
-    Value::Map fields{{field, run(node.children[0])}};
+    Value::Map fields{{field, assigned(node)}};
     Value* holder = find(node.name);
     if (holder == nullptr || !holder->is<Value::Map>()) {
       reject_template(text("'{}' is not a namespace", node.name));

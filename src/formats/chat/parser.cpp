@@ -147,6 +147,7 @@ class Parser {
       assignment.kind = Kind::assign_field;
       assignment.value = name();
     }
+    if (sees({"%}"})) reject_template("it uses 'set' with a block");
     expect({"="});
     assignment.children.push_back(expression());
     expect({"%}"});

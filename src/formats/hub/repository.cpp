@@ -34,8 +34,9 @@ std::int64_t parse_count(std::string_view digits) {
   return count;
 }
 
-std::string header(const HttpReply& reply, const std::string& name, std::string fallback = {}) {
-  return reply.headers.contains(name) ? reply.headers.at(name) : std::move(fallback);
+std::string header(const HttpReply& reply, const std::string& name,
+                   const std::string& fallback = {}) {
+  return reply.headers.contains(name) ? reply.headers.at(name) : fallback;
 }
 
 std::string trimmed_content(const std::string& path) {
