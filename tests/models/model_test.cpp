@@ -1,0 +1,201 @@
+// The Python tests compare the arithmetic with transformers. These test the interface.
+
+#include "stoker/model.hpp"
+
+#include <algorithm>
+#include <random>
+
+#include "core/fail.hpp"
+#include "formats/support.hpp"
+
+namespace stoker {
+namespace {
+
+using namespace stoker::test;
+using namespace ::testing;
+using enum ErrorCode;
+using Stop = Generation::Stop;
+using Tokens = std::vector<Token>;
+
+constexpr std::int64_t kVocabulary = 256;
+constexpr std::int64_t kWidth = 32;
+
+/// A one-layer Llama with random weights, whose tokens are the bytes.
+class TinyModel : public FolderTest {
+ protected:
+  TinyModel() {
+    write("config.json", R"({"model_type": "llama", "vocab_size": 256, "hidden_size": 32,
+        "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2,
+        "max_position_embeddings": 131072, "tie_word_embeddings": true})");
+    write_weights();
+    write_tokenizer();
+  }
+
+  [[nodiscard]] Model load(const ModelOptions& options = {}) const {
+    return Model(folder(), options);
+  }
+
+ private:
+  void write_weights() const {
+    std::string header = R"({"__metadata__": {})";
+    std::vector<float> values;
+    std::mt19937 bits(0);
+    const auto add = [&](const std::string& module, const Dims& shape) {
+      const std::size_t begin = values.size();
+      const std::int64_t count = shape.size() == 1 ? kWidth : shape[0] * kWidth;
+      std::generate_n(std::back_inserter(values), count,
+                      [&] { return std::normal_distribution<float>(0, 0.5F)(bits); });
+      header += text(R"(, "{}.weight": {{"dtype": "F32", "shape": {}, "data_offsets": [{}, {}]}})",
+                     module, shape, 4 * begin, 4 * values.size());
+    };
+    add("embed_tokens", {kVocabulary, kWidth});
+    for (const char* norm :
+         {"norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"}) {
+      add(norm, {kWidth});
+    }
+    for (const char* matrix : {"self_attn.q", "self_attn.k", "self_attn.v", "self_attn.o",
+                               "mlp.gate", "mlp.up", "mlp.down"}) {
+      add(text("layers.0.{}_proj", matrix), {kWidth, kWidth});
+    }
+    write("model.safetensors", safetensors(header + "}", bytes_of(values)));
+  }
+
+  void write_tokenizer() const {
+    std::string vocabulary = R"("<0x00>": 0)";
+    for (int byte = 1; byte < kVocabulary; ++byte)
+      vocabulary += text(R"(, "<0x{0:02X}>": {0})", byte);
+    write("tokenizer.json", R"({"decoder": {"type": "ByteFallback"},
+        "model": {"byte_fallback": true, "merges": [], "vocab": {)" +
+                                vocabulary + "}}}");
+  }
+};
+
+TEST_F(TinyModel, DescribesItself) {
+  const ModelInfo info = load().info();
+  EXPECT_EQ(info.architecture, "llama");
+  EXPECT_EQ(info.dtype, "f32");
+  EXPECT_EQ(info.kv_dtype, DType::f32);
+  EXPECT_EQ(info.vocabulary, kVocabulary);
+  EXPECT_EQ(info.context, 4096);
+  EXPECT_EQ(info.cache_bytes, 4096 * 2 * kWidth * 4);
+  EXPECT_FALSE(info.has_chat_template);
+
+  const ModelInfo quantised = load({.dtype = "q8_0", .context = 5000}).info();
+  EXPECT_EQ(quantised.dtype, "q8_0");
+  EXPECT_EQ(quantised.cache_bytes, 5000 * 2 * kWidth * 2);
+  EXPECT_THAT(quantised.weight_bytes, AllOf(Gt(info.weight_bytes / 4), Lt(info.weight_bytes / 2)));
+}
+
+TEST_F(TinyModel, ReportsProgressUpToTheTotal) {
+  std::vector<double> shares;
+  std::ignore = load({.on_progress = [&](const Progress& progress) {
+    EXPECT_EQ(progress.stage, Progress::Stage::load);
+    shares.push_back(static_cast<double>(progress.done_bytes) /
+                     static_cast<double>(progress.total_bytes));
+  }});
+  ASSERT_GT(shares.size(), 1);
+  EXPECT_TRUE(std::ranges::is_sorted(shares));
+  EXPECT_EQ(shares.back(), 1);
+}
+
+TEST_F(TinyModel, GivesTheSameLogitsHoweverTheTokensAreFed) {
+  Model model = load();
+  const Tokens tokens = model.encode("one token after another");
+  const Tensor whole = model.logits(tokens);
+  for (const std::size_t piece : {1, 5, 23}) {
+    model.reset();
+    for (std::size_t begin = 0; begin < tokens.size(); begin += piece) {
+      const std::span fed =
+          std::span(tokens).subspan(begin, std::min(piece, tokens.size() - begin));
+      const auto end = static_cast<std::int64_t>(begin + fed.size());
+      EXPECT_THAT(model.feed(fed).to_vector<float>(),
+                  Pointwise(FloatNear(1e-4F), whole.slice(0, end - 1, end).to_vector<float>()));
+    }
+  }
+}
+
+TEST_F(TinyModel, StreamsWholeCharacters) {
+  Model model = load();
+  std::string streamed;
+  const Generation result = model.generate(
+      "a", {.max_tokens = 500, .temperature = 5, .on_text = [&](std::string_view piece) {
+              EXPECT_NO_THROW(std::ignore = model.encode(piece));
+              streamed += piece;
+            }});
+  EXPECT_EQ(streamed, result.text);
+  EXPECT_EQ(result.text, model.decode(result.tokens));
+  EXPECT_EQ(result.prompt_tokens, 1);
+  EXPECT_GT(result.prefill_seconds, 0);
+  EXPECT_GT(result.decode_seconds, 0);
+}
+
+TEST_F(TinyModel, SaysWhyItStopped) {
+  const Generation free = load().generate("abc", {.max_tokens = 9});
+  EXPECT_EQ(free.stop, Stop::max_tokens);
+  EXPECT_EQ(free.tokens.size(), 9);
+  EXPECT_THAT(load().generate("abc", {.max_tokens = 0}).tokens, IsEmpty());
+
+  const Generation cramped = load({.context = 6}).generate("abc");
+  EXPECT_EQ(cramped.stop, Stop::context_full);
+  EXPECT_THAT(cramped.tokens, ElementsAreArray(free.tokens.data(), 4));
+
+  write("generation_config.json", text(R"({{"eos_token_id": [999, {}]}})", free.tokens[0]));
+  const Generation ended = load().generate("abc");
+  EXPECT_EQ(ended.stop, Stop::end_of_text);
+  EXPECT_THAT(ended.tokens, ElementsAre(free.tokens[0]));
+  EXPECT_EQ(ended.text, "");
+}
+
+TEST_F(TinyModel, CarriesOnAfterACallbackThrows) {
+  Model model = load();
+  const Generation before = model.generate("abc");
+  EXPECT_THROW(model.generate("xyz", {.on_text = [](auto) { throw std::logic_error("enough"); }}),
+               std::logic_error);
+  EXPECT_EQ(model.generate("abc").tokens, before.tokens);
+}
+
+TEST_F(TinyModel, TakesOnlyTokensIfItHasNoTokenizer) {
+  std::filesystem::remove(path("tokenizer.json"));
+  Model model = load();
+  EXPECT_THAT(model.generate(Tokens{1}, {.max_tokens = 3}).tokens, SizeIs(3));
+  EXPECT_THAT([&] { model.generate("a"); }, fails(unsupported, "has no tokenizer"));
+}
+
+TEST_F(TinyModel, RefusesBadPrompts) {
+  Model model = load({.context = 4});
+  EXPECT_THAT([&] { model.generate(""); }, fails(invalid_argument, "the prompt is empty"));
+  EXPECT_THAT([&] { model.generate("12345"); },
+              fails(invalid_argument, "5 tokens do not fit in the context of 4"));
+  EXPECT_THAT([&] { return model.logits(Tokens{256}); }, fails(out_of_range, "token id 256"));
+  EXPECT_THAT([&] { model.feed(Tokens{-1}); }, fails(out_of_range, "token id -1"));
+  model.feed(Tokens{1, 2, 3});
+  EXPECT_THAT([&] { model.feed(Tokens{4, 5}); }, fails(invalid_argument, "5 tokens do not fit"));
+}
+
+TEST_F(TinyModel, RefusesBadOptions) {
+  const auto loading = [&](const ModelOptions& options) {
+    return [this, options] { return load(options); };
+  };
+  EXPECT_THAT(loading({.dtype = "i8"}), fails(invalid_argument, "dtype 'i8'"));
+  EXPECT_THAT(loading({.dtype = "q9"}), fails(invalid_argument, "dtype 'q9'"));
+  EXPECT_THAT(loading({.kv_dtype = DType::u8}), fails(invalid_argument, "kv_dtype"));
+  EXPECT_THAT(loading({.context = 0}), fails(invalid_argument, "context"));
+  EXPECT_THAT(loading({.context = INT64_MAX}), fails(out_of_memory, "a context of"));
+
+  Model model = load();
+  EXPECT_THAT([&] { model.generate("a", {.max_tokens = -1}); },
+              fails(invalid_argument, "max_tokens"));
+  EXPECT_THAT([&] { model.generate("a", {.temperature = -1}); },
+              fails(invalid_argument, "temperature"));
+  EXPECT_THAT([&] { model.generate("a", {.top_p = 0}); }, fails(invalid_argument, "top_p"));
+}
+
+TEST_F(TinyModel, ReportsADeviceThatIsFull) {
+  const Allocator none{.allocate = [](std::size_t) { return nullptr; },
+                       .release = [](void*, std::size_t) {}};
+  EXPECT_THAT([&] { return load({.device = Device::open("cpu", {.allocator = none})}); },
+              fails(out_of_memory, "bytes"));
+}
+
+}  // namespace
+}  // namespace stoker
