@@ -20,6 +20,11 @@ struct TensorObject {
   bool writable = true;
 };
 
+/// Null unless `object` is a `stoker.Tensor`. This and `to_object` spare each operator call the
+/// search for the type that `nb::cast` makes.
+const TensorObject* as_tensor(nb::handle object);
+nb::object to_object(Tensor&& tensor);
+
 /// Python names devices by text. Each name has one handle, which lasts as long as the process.
 const Device& device_named(std::string_view name);
 
@@ -33,6 +38,8 @@ Dims to_dims(nb::handle sequence);
 nb::tuple to_tuple(const Dims& dims);
 
 std::string class_name(nb::handle object);
+
+void set_python_error(const Error& error);
 
 [[noreturn]] inline void refuse(const std::string& message) {
   throw Error(ErrorCode::invalid_argument, message);

@@ -101,7 +101,7 @@ nb::object export_as(const Tensor& tensor) {
 }  // namespace
 
 TensorObject import_tensor(nb::handle object) {
-  if (nb::isinstance<TensorObject>(object)) return nb::cast<const TensorObject&>(object);
+  if (const TensorObject* ours = as_tensor(object)) return *ours;
   if (nb::ndarray<> array; nb::try_cast(object, array, false) && array.is_valid()) {
     return {.tensor = wrap(ForeignArray(array), object)};
   }

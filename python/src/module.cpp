@@ -13,25 +13,23 @@ namespace {
 
 using namespace nb::literals;
 
-void translate_error(const std::exception_ptr& exception, void* error_type) {
-  try {
-    std::rethrow_exception(exception);
-  } catch (const Error& error) {
-    // A message may quote a damaged file, and so need not be UTF-8.
-    const nb::bytes message(error.what());
-    const nb::handle type(static_cast<PyObject*>(error_type));
-    const nb::object raised = type(message.attr("decode")("utf-8", "replace"));
-    raised.attr("code") = to_string(error.code());
-    PyErr_SetObject(type.ptr(), raised.ptr());
-  }
+/// `stoker.Error`, which lasts as long as the process.
+nb::handle error_type() {
+  static const nb::handle type = PyErr_NewExceptionWithDoc(
+      "stoker.Error", "Any failure in Stoker. `code` names its kind, as in \"invalid_argument\".",
+      PyExc_RuntimeError, nullptr);
+  return type;
 }
 
 void bind_error(nb::module_& module) {
-  PyObject* type = PyErr_NewExceptionWithDoc(
-      "stoker.Error", "Any failure in Stoker. `code` names its kind, as in \"invalid_argument\".",
-      PyExc_RuntimeError, nullptr);
-  module.attr("Error") = nb::handle(type);
-  nb::register_exception_translator(translate_error, type);
+  module.attr("Error") = error_type();
+  nb::register_exception_translator([](const std::exception_ptr& exception, void*) {
+    try {
+      std::rethrow_exception(exception);
+    } catch (const Error& error) {
+      set_python_error(error);
+    }
+  });
 }
 
 nb::tuple fields_of(const Contract& contract) {
@@ -79,6 +77,14 @@ void bind_capture(nb::module_& module) {
 }
 
 }  // namespace
+
+void set_python_error(const Error& error) {
+  // A message may quote a damaged file, and so need not be UTF-8.
+  const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "replace");
+  const nb::object raised = error_type()(message);
+  raised.attr("code") = to_string(error.code());
+  PyErr_SetObject(error_type().ptr(), raised.ptr());
+}
 
 const Device& device_named(std::string_view name) {
   // Never destroyed: a GPU's driver may have shut down by the time that statics are.

@@ -48,19 +48,20 @@ void for_argument(const experimental::Operator& op, std::string_view name, Step 
 
 }  // namespace
 
-OperatorCall::OperatorCall(const experimental::Operator& op, const nb::args& args,
-                           const nb::kwargs& kwargs)
+OperatorCall::OperatorCall(const experimental::Operator& op, PyObject* const* values,
+                           std::size_t positional, PyObject* keywords)
     : op_(op) {
-  if (args.size() > op.inputs.size()) {
+  if (positional > op.inputs.size()) {
     refuse(op.name + ": expected at most " + std::to_string(op.inputs.size()) + " inputs, got " +
-           std::to_string(args.size()) + "; parameters are given by keyword");
+           std::to_string(positional) + "; parameters are given by keyword");
   }
-  for (std::size_t i = 0; i < args.size(); ++i) {
-    for_argument(op, op.inputs[i].name, [&] { take_input(i, args[i]); });
+  for (std::size_t i = 0; i < positional; ++i) {
+    for_argument(op, op.inputs[i].name, [&] { take_input(i, *values++); });
   }
-  for (const auto& keyword : kwargs) {
-    const auto name = nb::cast<std::string_view>(keyword.first);
-    for_argument(op, name, [&] { take_keyword(name, keyword.second); });
+  if (!keywords) return;
+  for (const nb::handle keyword : nb::borrow<nb::tuple>(keywords)) {
+    const auto name = nb::cast<std::string_view>(keyword);
+    for_argument(op, name, [&] { take_keyword(name, *values++); });
   }
 }
 
@@ -90,8 +91,8 @@ void OperatorCall::take_input(std::size_t index, nb::handle value) {
              op_.inputs[index].packable && nb::try_cast(value, weight)) {
     inputs_[index] = &experimental::as_operand(*weight);
   } else {
-    const TensorObject* object = nullptr;
-    if (!nb::try_cast(value, object)) object = &imported_.emplace_front(import_tensor(value));
+    const TensorObject* object = as_tensor(value);
+    if (!object) object = &imported_.emplace_front(import_tensor(value));
     if (index == 0 && op_.aliasing == Aliasing::updates) take_output(0, value);
     inputs_[index] = &object->tensor;
   }
@@ -147,7 +148,7 @@ bool OperatorCall::is_long() const {
 
 nb::object OperatorCall::result(std::size_t index) {
   if (given_outputs_[index]) return nb::borrow(given_outputs_[index]);
-  return nb::cast(TensorObject{std::move(outputs_[index])});
+  return to_object(std::move(outputs_[index]));
 }
 
 nb::object OperatorCall::run() {

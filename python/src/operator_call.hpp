@@ -11,7 +11,10 @@ namespace stoker::python {
 /// One call of an operator from Python: matches the arguments with its record, then dispatches.
 class OperatorCall {
  public:
-  OperatorCall(const experimental::Operator& op, const nb::args& args, const nb::kwargs& kwargs);
+  /// As vectorcall has them: `positional` values, then one for each of the tuple `keywords`, if
+  /// that is not null.
+  OperatorCall(const experimental::Operator& op, PyObject* const* values, std::size_t positional,
+               PyObject* keywords);
 
   /// Gives the output, or a tuple of them. One that the caller supplied comes back as it is.
   nb::object run();

@@ -2,6 +2,8 @@
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
+#include <bit>
+#include <new>
 
 #include "operator_call.hpp"
 #include "stoker/experimental/table.hpp"
@@ -19,9 +21,9 @@ struct ToPython {
   nb::object operator()(const auto& value) const { return nb::cast(value); }
 };
 
-/// As in "def softmax(x, *, dim=-1, out=None, contract=None)".
+/// As in "softmax(x, *, dim=-1, out=None, contract=None)".
 std::string signature_of(const Operator& op) {
-  std::string text = "def " + op.name + "(";
+  std::string text = op.name + "(";
   for (const Input& input : op.inputs) text += input.name + (input.optional ? "=None, " : ", ");
   text += "*, ";
   for (const Parameter& parameter : op.parameters) {
@@ -33,16 +35,40 @@ std::string signature_of(const Operator& op) {
   return text + "contract=None)";
 }
 
+/// `self` is a capsule of the record. nanobind's own dispatch would first gather the arguments
+/// into a tuple and a dict, which costs as much as a small kernel.
+PyObject* call_operator(PyObject* self, PyObject* const* values, Py_ssize_t positional,
+                        PyObject* keywords) {
+  try {
+    const auto& op = *static_cast<const Operator*>(PyCapsule_GetPointer(self, nullptr));
+    return OperatorCall(op, values, positional, keywords).run().release().ptr();
+  } catch (const Error& error) {
+    set_python_error(error);
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+nb::object make_function(const Operator& op) {
+  // Python keeps pointers to both, for as long as the process. It reads the signature up to "--".
+  const auto* manual = new std::string(signature_of(op) + "\n--\n\n" + op.summary);
+  auto* definition = new PyMethodDef{op.name.c_str(), std::bit_cast<PyCFunction>(&call_operator),
+                                     METH_FASTCALL | METH_KEYWORDS, manual->c_str()};
+  return nb::steal(
+      PyCFunction_NewEx(definition, nb::capsule(&op).ptr(), nb::str("stoker.ops").ptr()));
+}
+
 }  // namespace
 
 void bind_operators(nb::module_& module) {
   nb::dict functions;
   for (const Operator* op : experimental::table().operators()) {
-    const auto call = [op](const nb::args& args, const nb::kwargs& kwargs) {
-      return OperatorCall(*op, args, kwargs).run();
-    };
-    functions[op->name.c_str()] = nb::cpp_function(
-        call, nb::name(op->name.c_str()), nb::sig(signature_of(*op).c_str()), op->summary.c_str());
+    functions[op->name.c_str()] = make_function(*op);
   }
   module.attr("operators") = functions;
 }

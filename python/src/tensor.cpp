@@ -14,6 +14,11 @@ using namespace nb::literals;
 constexpr std::int64_t kDefaultStream = 1;
 constexpr std::int64_t kNoStream = -1;
 
+nb::handle tensor_type() {
+  static const nb::handle type = nb::type<TensorObject>();
+  return type;
+}
+
 TensorObject move_to(const TensorObject& self, std::string_view device) {
   const Device& target = device_named(device);
   const bool copied = target.info().name != self.tensor.device().info().name;
@@ -127,6 +132,18 @@ void bind_packed_weight(nb::module_& module) {
 
 }  // namespace
 
+const TensorObject* as_tensor(nb::handle object) {
+  const bool is_tensor = object.type().is(tensor_type()) && nb::inst_ready(object);
+  return is_tensor ? nb::inst_ptr<TensorObject>(object) : nullptr;
+}
+
+nb::object to_object(Tensor&& tensor) {
+  nb::object object = nb::inst_alloc(tensor_type());
+  new (nb::inst_ptr<TensorObject>(object)) TensorObject{std::move(tensor)};
+  nb::inst_mark_ready(object);
+  return object;
+}
+
 Dims to_dims(nb::handle sequence) {
   Dims dims;
   for (const nb::handle item : sequence) {
@@ -146,7 +163,8 @@ nb::tuple to_tuple(const Dims& dims) {
 }
 
 void bind_tensor(nb::module_& module) {
-  nb::class_<TensorObject> type(module, "Tensor", "A strided view of memory on a device.");
+  nb::class_<TensorObject> type(module, "Tensor", "A strided view of memory on a device.",
+                                nb::is_final());
   bind_description(type, std::mem_fn(&TensorObject::tensor));
   type.def_prop_ro(
       "strides", [](const TensorObject& self) { return to_tuple(self.tensor.strides()); },

@@ -1,5 +1,6 @@
 """How arguments reach an operator, how bad ones are refused, and capture."""
 
+import inspect
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,7 +17,10 @@ ROW = np.array([1, 2, 3, 4], dtype=np.float32)
 
 def test_every_record_is_a_documented_function(command):
     assert set(ops.__all__) == {row["op"] for row in command.json("ops")} | {"pack"}
-    assert "softmax(x, *, dim=-1, out=None, contract=None)" in ops.softmax.__doc__
+    assert str(inspect.signature(ops.softmax)) == "(x, *, dim=-1, out=None, contract=None)"
+    for name in set(ops.__all__) - {"pack"}:
+        assert getattr(ops, name).__doc__
+        assert "contract" in inspect.signature(getattr(ops, name)).parameters
 
 
 def test_inputs_go_by_position_or_by_keyword():
