@@ -156,18 +156,29 @@ struct Scales {
   }
 };
 
-/// A block's columns, unpacked as they are used.
+template <class Block>
+HWY_INLINE BlockColumns<Block> columns_of(Strip strip, std::int64_t index, int column) {
+  return {strip.panel<PanelBlock<Block>>(column / kPanelColumns) + index, column % kPanelColumns};
+}
+
+/// A block's columns, unpacked as they are used. The first columns prefetch for the whole panel.
 template <class Block>
 struct StreamedColumns {
+  using Packed = PanelBlock<Block>;
+
   BlockColumns<Block> columns;
   Scales<Block> scales;
 
   HWY_INLINE void unpack(const BlockColumns<Block>& from) {
     columns = from;
     scales.unpack(from);
+    if (columns.column != 0) return;
+    prefetch_past(from.block);
+    for (int row = 0; row < Packed::kStepRows; ++row) prefetch_past(from.block->words[row]);
   }
   HWY_INLINE Words codes(int group, int quad) const {
-    return ByteDot<PanelBlock<Block>>::prepare(columns.codes(group, quad));
+    if (columns.column == 0 && quad < Packed::kGroupRows) prefetch_past(columns.rows_of(group)[quad]);
+    return ByteDot<Packed>::prepare(columns.codes(group, quad));
   }
 };
 
@@ -205,11 +216,8 @@ HWY_INLINE void multiply_block(const Entry<Block>* x, const Columns* w,
     unrolled<kRows, kVectors>([&](int r, int v) STOKER_INLINE { dots[r][v] = x[r].start(group); });
     STOKER_UNROLL
     for (int quad = 0; quad < Packed::kGroupQuads; ++quad) {
-      Words codes[kVectors];
-      STOKER_UNROLL
-      for (int v = 0; v < kVectors; ++v) codes[v] = w[v].codes(group, quad);
       unrolled<kRows, kVectors>([&](int r, int v) STOKER_INLINE {
-        dots[r][v] = pinned(Dot::add(dots[r][v], codes[v], x[r].quad(group, quad)));
+        dots[r][v] = pinned(Dot::add(dots[r][v], w[v].codes(group, quad), x[r].quad(group, quad)));
       });
     }
     unrolled<kRows, kVectors>([&](int r, int v) STOKER_INLINE {
@@ -225,27 +233,21 @@ HWY_INLINE void multiply_block(const Entry<Block>* x, const Columns* w,
   });
 }
 
+/// The four panels advance together, a cache line at a time. Taking a whole K-quant block from each
+/// in turn leaves three streams idle, and reads a fifth slower.
 template <class Block>
 void multiply_row(const std::byte* entries, Strip strip, std::int64_t blocks, float* out) {
-  constexpr int kVectors = kPanelColumns / kWordLanes;
+  constexpr int kVectors = kStripColumns / kWordLanes;
   const auto* x = reinterpret_cast<const Entry<Block>*>(entries);
-  Floats totals[kStripPanels][kVectors];
-  unrolled<kStripPanels, kVectors>([&](int panel, int v)
-                                       STOKER_INLINE { totals[panel][v] = splat(0.0F); });
+  Floats totals[1][kVectors];
+  unrolled<1, kVectors>([&](int r, int v) STOKER_INLINE { totals[r][v] = splat(0.0F); });
   for (std::int64_t index = 0; index < blocks; ++index) {
-#pragma GCC unroll 1
-    for (int panel = 0; panel < kStripPanels; ++panel) {
-      const auto* block = strip.panel<PanelBlock<Block>>(panel) + index;
-      prefetch_past(block);
-      StreamedColumns<Block> w[kVectors];
-      STOKER_UNROLL
-      for (int v = 0; v < kVectors; ++v) w[v].unpack({block, v * kWordLanes});
-      multiply_block<1, kVectors>(x + index, w, totals + panel);
-    }
+    StreamedColumns<Block> w[kVectors];
+    STOKER_UNROLL
+    for (int v = 0; v < kVectors; ++v) w[v].unpack(columns_of<Block>(strip, index, v * kWordLanes));
+    multiply_block<1, kVectors>(x + index, w, totals);
   }
-  unrolled<kStripPanels, kVectors>([&](int panel, int v) STOKER_INLINE {
-    store(totals[panel][v], out + panel * kPanelColumns + v * kWordLanes);
-  });
+  unrolled<1, kVectors>([&](int r, int v) STOKER_INLINE { store(totals[r][v], out + v * kWordLanes); });
 }
 
 template <class Block>
@@ -269,10 +271,10 @@ void multiply_tiles(const std::byte* entries, std::int64_t rows, Strip strip, st
   const auto* x = reinterpret_cast<const Entry<Block>*>(entries);
   auto* w = reinterpret_cast<StagedColumns<Block>*>(staging);
   for (int first = 0; first < kStripColumns; first += kTileVectors * kWordLanes) {
-    for (std::int64_t index = 0; index < blocks * kTileVectors; ++index) {
-      const int column = first + static_cast<int>(index % kTileVectors) * kWordLanes;
-      const auto* panel = strip.panel<PanelBlock<Block>>(column / kPanelColumns);
-      w[index].unpack({panel + index / kTileVectors, column % kPanelColumns});
+    for (std::int64_t index = 0; index < blocks; ++index) {
+      for (int v = 0; v < kTileVectors; ++v) {
+        w[index * kTileVectors + v].unpack(columns_of<Block>(strip, index, first + v * kWordLanes));
+      }
     }
     for (std::int64_t row = 0; row < rows; row += kTileRows) {
       multiply_tile(x + row * blocks, w, blocks, rows - row, out + row * out_stride + first,

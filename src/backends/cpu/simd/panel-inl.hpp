@@ -17,14 +17,9 @@ namespace stoker::cpu::HWY_NAMESPACE {
 using Words = Vector<std::int32_t>;
 inline constexpr int kWordLanes = kLanes<std::int32_t>;
 
-/// Fetches the bytes that lie a little way past `unit` in its stream.
-template <class Unit>
-HWY_INLINE void prefetch_past(const Unit* unit) {
-  constexpr std::size_t kDistance = 512;
-  STOKER_UNROLL
-  for (std::size_t offset = 0; offset < sizeof(Unit); offset += 64) {
-    hwy::Prefetch(reinterpret_cast<const std::byte*>(unit) + kDistance + offset);
-  }
+/// Fetches a line some way further on in a stream. Beyond 512 bytes, four streams read slower.
+HWY_INLINE void prefetch_past(const void* address) {
+  hwy::Prefetch(static_cast<const std::byte*>(address) + 448);
 }
 
 HWY_INLINE Words splat_word(std::uint32_t bits) { return splat(static_cast<std::int32_t>(bits)); }
@@ -52,11 +47,11 @@ struct BlockColumns {
     return byte_of(steps(group / 4), group % 4) - splat(Packed::kStepZero);
   }
 
-  /// Four stored codes, a byte each.
-  HWY_INLINE Words codes(int group, int quad) const {
-    return unpack<Packed::kBits>(block->words + Packed::kStepRows + group * Packed::kGroupRows,
-                                 quad);
+  HWY_INLINE const WordRow* rows_of(int group) const {
+    return block->words + Packed::kStepRows + group * Packed::kGroupRows;
   }
+  /// Four stored codes, a byte each.
+  HWY_INLINE Words codes(int group, int quad) const { return unpack<Packed::kBits>(rows_of(group), quad); }
 
  private:
   template <int kBits>
