@@ -33,7 +33,7 @@ void absorb(const RunningSoftmax<T>& softmax, T* scores, std::int64_t keys) {
 
     // With nothing visible yet, -inf less -inf would be NaN.
     const V origin = hn::IfThenZeroElse(maximum == hidden, maximum);
-    const V decay = softmax_exp(before - origin);
+    const V decay = hn::IfThenElse(before == hidden, splat<T>(1), softmax_exp(before - origin));
     V total = splat<T>(0);
     for (std::int64_t key = 0; key < keys; ++key) {
       const V weight = softmax_exp(load(score + key * stride) - origin);

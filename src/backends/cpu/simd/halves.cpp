@@ -12,14 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace stoker::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class T>
-constexpr hn::Rebind<T, hn::ScalableTag<float>> kHalfTag;
-using HalfBits = hn::Vec<decltype(kHalfTag<std::uint16_t>)>;
-
 struct F16 {
-  static HWY_INLINE Vector<float> widen(HalfBits bits) {
-    return hn::PromoteTo(kTag<float>, hn::BitCast(kHalfTag<hwy::float16_t>, bits));
-  }
+  static HWY_INLINE Vector<float> widen(HalfBits bits) { return widen_f16(bits); }
   static HWY_INLINE HalfBits narrow(Vector<float> values) {
     return hn::BitCast(kHalfTag<std::uint16_t>, hn::DemoteTo(kHalfTag<hwy::float16_t>, values));
   }

@@ -177,7 +177,8 @@ struct StreamedColumns {
     for (int row = 0; row < Packed::kStepRows; ++row) prefetch_past(from.block->words[row]);
   }
   HWY_INLINE Words codes(int group, int quad) const {
-    if (columns.column == 0 && quad < Packed::kGroupRows) prefetch_past(columns.rows_of(group)[quad]);
+    if (columns.column == 0 && quad < Packed::kGroupRows)
+      prefetch_past(columns.rows_of(group)[quad]);
     return ByteDot<Packed>::prepare(columns.codes(group, quad));
   }
 };
@@ -247,7 +248,8 @@ void multiply_row(const std::byte* entries, Strip strip, std::int64_t blocks, fl
     for (int v = 0; v < kVectors; ++v) w[v].unpack(columns_of<Block>(strip, index, v * kWordLanes));
     multiply_block<1, kVectors>(x + index, w, totals);
   }
-  unrolled<1, kVectors>([&](int r, int v) STOKER_INLINE { store(totals[r][v], out + v * kWordLanes); });
+  unrolled<1, kVectors>([&](int r, int v)
+                            STOKER_INLINE { store(totals[r][v], out + v * kWordLanes); });
 }
 
 template <class Block>

@@ -51,7 +51,9 @@ struct BlockColumns {
     return block->words + Packed::kStepRows + group * Packed::kGroupRows;
   }
   /// Four stored codes, a byte each.
-  HWY_INLINE Words codes(int group, int quad) const { return unpack<Packed::kBits>(rows_of(group), quad); }
+  HWY_INLINE Words codes(int group, int quad) const {
+    return unpack<Packed::kBits>(rows_of(group), quad);
+  }
 
  private:
   template <int kBits>

@@ -52,10 +52,22 @@ HWY_INLINE Vector<T> as(V values) {
   return hn::BitCast(kTag<T>, values);
 }
 
+/// 16-bit lanes, as many as a vector has floats.
+template <class T>
+inline constexpr hn::Rebind<T, hn::ScalableTag<float>> kHalfTag;
+using HalfBits = hn::Vec<decltype(kHalfTag<std::uint16_t>)>;
+
+HWY_INLINE Vector<float> widen_f16(HalfBits bits) {
+  const Vector<float> values =
+      hn::PromoteTo(kTag<float>, hn::BitCast(kHalfTag<hwy::float16_t>, bits));
+  if constexpr (HWY_TARGET != HWY_SSE2) return values;
+  // Highway's emulation reads infinity and NaN as large numbers.
+  const Vector<float> special = hn::Or(values, as<float>(splat(0x7f800000)));
+  return hn::IfThenElse(hn::Abs(values) > splat(65504.0F), special, values);
+}
+
 HWY_INLINE Vector<float> load_f16(const std::uint16_t* from) {
-  const auto bits = hn::LoadU(hn::Rebind<std::uint16_t, hn::ScalableTag<float>>(), from);
-  return hn::PromoteTo(kTag<float>,
-                       hn::BitCast(hn::Rebind<hwy::float16_t, hn::ScalableTag<float>>(), bits));
+  return widen_f16(hn::LoadU(kHalfTag<std::uint16_t>, from));
 }
 
 /// Calls `body(row, vector)` on each place of a register tile.
