@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <map>
+#include <thread>
 
 #include "commands.hpp"
 #include "progress.hpp"
@@ -18,7 +20,7 @@ using experimental::Kernel;
 using experimental::Verdict;
 
 struct Result {
-  const Kernel* row;
+  const Kernel* row = nullptr;
   Verdict verdict;
 
   [[nodiscard]] bool failed() const { return !verdict.failure.empty(); }
@@ -49,17 +51,31 @@ std::string name_of(const Kernel& row) {
   return fmt::format("{} {} ({})", row.op, row.name, describe(row.dtypes));
 }
 
-std::vector<Result> verify_rows(const std::vector<const Kernel*>& rows, const Device& device) {
-  ProgressBar bar;
-  std::vector<Result> results;
-  for (const Kernel* row : rows) {
-    bar.update(std::ssize(results), std::ssize(rows), name_of(*row));
-    try {
-      results.push_back({row, experimental::verify(*row, device)});
-    } catch (const Error& error) {
-      results.push_back({row, {.failure = error.what()}});
-    }
+Verdict verify_row(const Kernel& row, const Device& device) {
+  try {
+    return experimental::verify(row, device);
+  } catch (const std::exception& error) {
+    return {.failure = error.what()};
   }
+}
+
+/// A GPU's rows spend their time being compiled, which all host threads can share. The CPU's go
+/// one at a time, so that each has the thread team.
+std::vector<Result> verify_rows(const std::vector<const Kernel*>& rows, const Device& device) {
+  const int workers = device.info().backend == Backend::cpu ? 1 : Device::open("cpu").threads();
+  std::vector<Result> results(rows.size());
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&](ProgressBar* bar) {
+    for (std::size_t i = next++; i < rows.size(); i = next++) {
+      if (bar) bar->update(static_cast<std::int64_t>(i), std::ssize(rows), name_of(*rows[i]));
+      results[i] = {rows[i], verify_row(*rows[i], device)};
+    }
+  };
+  std::vector<std::jthread> others;
+  for (int i = 1; i < workers; ++i) others.emplace_back(work, nullptr);
+  ProgressBar bar;
+  work(&bar);
+  others.clear();
   return results;
 }
 

@@ -5,6 +5,7 @@ stoker_glob(test_sources tests/*.cpp)
 list(TRANSFORM test_sources REPLACE "^${CMAKE_CURRENT_SOURCE_DIR}/([^/]+)/.*" "\\1"
   OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
+list(REMOVE_ITEM folders support)
 
 foreach(folder IN LISTS folders)
   set(test ${folder}_test)
@@ -19,6 +20,13 @@ foreach(folder IN LISTS folders)
   target_compile_options(${test} PRIVATE -O0)
   gtest_discover_tests(${test} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endforeach()
+
+# cuda_test runs on a driver that computes nothing. It lies where no other program can find it.
+add_library(stand_in_driver SHARED support/stand_in_driver.cpp)
+stoker_configure(stand_in_driver stand_in)
+set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+target_include_directories(stand_in_driver PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(cuda_test PRIVATE stand_in_driver)
 
 # examples/<name>.cpp makes example_<name>, which is run as a test. It sees what a user sees.
 stoker_glob(examples examples/*.cpp)

@@ -31,8 +31,8 @@ class Plan {
 };
 
 /// Checks and records the operator calls that `calls` makes on this thread, without running them.
-/// A result that is kept past the capture gets its memory when the capture ends, and its values
-/// on each run. Copies to and from the host cannot be recorded.
+/// A result, or a `Tensor::empty`, that is kept past the capture gets its memory when the capture
+/// ends; the others share theirs. Copies to and from the host cannot be recorded.
 [[nodiscard]] Plan capture(const Device& device, const std::function<void()>& calls);
 
 }  // namespace stoker

@@ -42,12 +42,6 @@ Tensor TensorAccess::unbacked(const Device& device, DType dtype, const Dims& sha
   return tensor;
 }
 
-Tensor Tensor::empty(const Device& device, DType dtype, const Dims& shape) {
-  Tensor tensor = TensorAccess::unbacked(device, dtype, shape);
-  tensor.storage_->allocate();
-  return tensor;
-}
-
 Tensor Tensor::from_host(const Device& device, DType dtype, const Dims& shape,
                          std::span<const std::byte> bytes) {
   Tensor tensor = TensorAccess::unbacked(device, dtype, shape);

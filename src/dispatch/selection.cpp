@@ -34,6 +34,9 @@ experimental::Decline decline(const Kernel& row, const Call& call, bool capturin
 }
 
 double estimate_seconds(const Kernel& row, const Call& call) {
+  // Two rows that are each invariant still differ from each other, so size must not choose.
+  if (call.contract.batch_invariant) return 1 / row.efficiency.compute;
+
   double copied_bytes = 0;
   const auto count_copy = [&](const Tensor& operand) {
     if (fits(row.layouts, operand) || experimental::packing_of(operand)) return;

@@ -9,7 +9,7 @@ namespace stoker {
 experimental::Decline decline(const experimental::Kernel& row, const experimental::Call& call,
                               bool capturing);
 
-/// Includes the dense copies that the row needs.
+/// Includes the dense copies that the row needs. Under `batch_invariant` it only ranks.
 double estimate_seconds(const experimental::Kernel& row, const experimental::Call& call);
 
 }  // namespace stoker

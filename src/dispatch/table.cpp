@@ -180,18 +180,28 @@ const Kernel& Table::select(const Call& call, bool capturing, const Kernel* only
   Key key(*call.op, call.device->info().backend);
   visit_signature(call, [&](DType dtype) { key.append(dtype); });
 
-  const Kernel* best = nullptr;
+  const Kernel* last = nullptr;
+  int count = 0;
   state_->visit_rows(key, [&](const Kernel& row) {
-    if ((only && only != &row) || decline(row, call, capturing)) return;
-    if (!best || estimate_seconds(row, call) < estimate_seconds(*best, call)) best = &row;
+    last = &row;
+    ++count;
   });
-  if (best) return *best;
+  if (count == 1 && !only && !decline(*last, call, capturing)) return *last;
+
+  // Rows are asked in order of cost, as a vendor's row may load its library to answer.
+  std::multimap<double, const Kernel*> by_cost;
+  state_->visit_rows(key, [&](const Kernel& row) {
+    if (!only || only == &row) by_cost.emplace(estimate_seconds(row, call), &row);
+  });
+  std::vector<std::pair<const Kernel*, Decline>> declined;
+  for (const auto& [seconds, row] : by_cost) {
+    const Decline why = decline(*row, call, capturing);
+    if (!why) return *row;
+    declined.emplace_back(row, why);
+  }
 
   std::string reasons;
-  state_->visit_rows(key, [&](const Kernel& row) {
-    if (only && only != &row) return;
-    reasons += text("\n  {}: {}", row.name, decline(row, call, capturing));
-  });
+  for (const auto& [row, why] : declined) reasons += text("\n  {}: {}", row->name, why);
   if (reasons.empty()) reject_key(call);
   fail(ErrorCode::no_kernel, "no {} kernel takes this call:{}", call.device->info().backend,
        reasons);

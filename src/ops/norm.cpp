@@ -77,7 +77,7 @@ Samples norm_samples(DType t, int values, int affines) {
                   norm_sample(t, {3, 40}, values, 0, {}),
                   norm_sample(t, {2, 4}, values, 0, {})};
   samples[7].inputs[0] = with_value(samples[7].inputs[0], 41, kNan);
-  samples[8].inputs[0] = fixed_input(t, {2, 4}, {40000, 40001, 40002, 40003});
+  samples[8].inputs[0] = batched(fixed_input(t, {2, 4}, {40000, 40001, 40002, 40003}));
   return samples;
 }
 

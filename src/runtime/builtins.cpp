@@ -20,6 +20,7 @@ struct BackendEntry {
 
 /// In the order that "auto" prefers them.
 constexpr std::array kBackends{
+    BackendEntry{Backend::cuda, cuda::devices, cuda::open, cuda::add_kernels},
     BackendEntry{Backend::cpu, cpu::devices, cpu::open, cpu::add_kernels},
 };
 

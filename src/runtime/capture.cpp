@@ -15,32 +15,35 @@ namespace {
 
 constexpr std::int64_t kAlignment = 256;
 
-/// A storage that a recorded call made, and the steps between which its values matter.
+/// A storage made during the capture, and the steps between which its values matter.
 struct Result {
-  const std::shared_ptr<detail::Storage>* storage;
-  std::size_t first_step;
-  std::size_t last_step;
-  std::int64_t references = 0;
+  std::shared_ptr<detail::Storage> storage;
+  std::size_t first_step = 0;
+  std::size_t last_step = 0;
+  std::int64_t uses = 0;
   ByteRange place = {};
 
-  /// Only the plan can see it.
-  [[nodiscard]] bool temporary() const { return storage->use_count() == references; }
+  /// Nothing holds it but the steps and this record.
+  [[nodiscard]] bool temporary() const { return storage.use_count() == uses + 1; }
   [[nodiscard]] std::int64_t bytes() const {
-    return round_up(static_cast<std::int64_t>((*storage)->bytes), kAlignment);
+    return round_up(static_cast<std::int64_t>(storage->bytes), kAlignment);
   }
 };
 
-std::vector<Result> find_results(const std::deque<Step>& steps) {
+std::vector<Result> take_results(Recording& recording) {
   std::vector<Result> results;
   std::map<const detail::Storage*, std::size_t> index;
-  for (std::size_t step = 0; step < steps.size(); ++step) {
-    for (const Tensor& tensor : steps[step].tensors) {
-      const auto& storage = detail::TensorAccess::storage(tensor);
-      if (!storage || storage->awaited_capture == 0) continue;
-      const auto [entry, is_new] = index.emplace(storage.get(), results.size());
-      if (is_new) results.push_back({&storage, step, step});
-      results[entry->second].last_step = step;
-      ++results[entry->second].references;
+  for (std::shared_ptr<detail::Storage>& storage : recording.deferred) {
+    index[storage.get()] = results.size();
+    results.push_back({std::move(storage)});
+  }
+  for (std::size_t step = 0; step < recording.steps.size(); ++step) {
+    for (const Tensor& tensor : recording.steps[step].tensors) {
+      const auto found = index.find(detail::TensorAccess::storage(tensor).get());
+      if (found == index.end()) continue;
+      Result& result = results[found->second];
+      if (result.uses++ == 0) result.first_step = step;
+      result.last_step = step;
     }
   }
   return results;
@@ -69,17 +72,19 @@ std::int64_t place_temporaries(std::span<Result> temporaries) {
 }
 
 /// Gives every result its memory, and returns the part that the temporaries share.
-Tensor settle_memory(const Device& device, const std::deque<Step>& steps) {
-  std::vector<Result> temporaries = find_results(steps);
-  std::erase_if(temporaries, [](const Result& result) {
-    if (result.temporary()) return false;
-    (*result.storage)->allocate();
-    (*result.storage)->awaited_capture = 0;
-    return true;
-  });
+Tensor settle_memory(const Device& device, std::vector<Result> results) {
+  std::vector<Result> temporaries;
+  for (Result& result : results) {
+    if (!result.temporary()) {
+      result.storage->allocate();
+      result.storage->awaited_capture = 0;
+    } else if (result.uses > 0) {
+      temporaries.push_back(std::move(result));
+    }
+  }
   Tensor arena = Tensor::empty(device, DType::u8, {place_temporaries(temporaries)});
   for (const Result& result : temporaries) {
-    (*result.storage)->base = static_cast<std::byte*>(arena.data()) + result.place.begin;
+    result.storage->base = static_cast<std::byte*>(arena.data()) + result.place.begin;
   }
   return arena;
 }
@@ -112,12 +117,14 @@ Plan capture(const Device& device, const std::function<void()>& calls) {
   Plan plan;
   plan.state_ = std::make_unique<Plan::State>();
   Plan::State& state = *plan.state_;
+  std::vector<Result> results;
   {
     Recording recording(device);
     calls();
+    results = take_results(recording);
     state.steps = std::move(recording.steps);
   }
-  state.arena = settle_memory(device, state.steps);
+  state.arena = settle_memory(device, std::move(results));
   for (Step& step : state.steps) {
     step.call.workspace = static_cast<std::byte*>(step.tensors.back().data());
     state.launches.push_back({step.kernel, &step.call});

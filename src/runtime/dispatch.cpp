@@ -121,8 +121,7 @@ class Dispatcher {
   }
 
   [[nodiscard]] Tensor allocate(DType dtype, const Dims& shape) const {
-    const bool deferred = recording_ != nullptr && element_count(shape) > 0;
-    return deferred ? recording_->placeholder(dtype, shape) : Tensor::empty(*device_, dtype, shape);
+    return Tensor::empty(*device_, dtype, shape);
   }
 
   [[nodiscard]] bool has_nothing_to_do() const {

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
+#include "stoker/experimental/device_interface.hpp"
 
 namespace stoker {
 namespace {
@@ -44,12 +45,21 @@ void Recording::forbid(std::string_view action) {
   require(active == nullptr, "{} cannot be part of a capture", action);
 }
 
-Tensor Recording::placeholder(DType dtype, const Dims& shape) {
-  Tensor tensor = detail::TensorAccess::unbacked(device_, dtype, shape);
-  detail::Storage& storage = detail::storage_of(tensor);
-  storage.awaited_capture = number_;
-  storage.base = reinterpret_cast<std::byte*>(next_address_);
-  next_address_ += round_up(static_cast<std::int64_t>(storage.bytes), 256);
+void Recording::defer(const std::shared_ptr<detail::Storage>& storage) {
+  storage->awaited_capture = number_;
+  storage->base = reinterpret_cast<std::byte*>(next_address_);
+  next_address_ += round_up(static_cast<std::int64_t>(storage->bytes), 256);
+  deferred.push_back(storage);
+}
+
+Tensor Tensor::empty(const Device& device, DType dtype, const Dims& shape) {
+  Tensor tensor = detail::TensorAccess::unbacked(device, dtype, shape);
+  if (active && tensor.numel_ > 0 &&
+      device.implementation().shares_memory_with(active->device().implementation())) {
+    active->defer(tensor.storage_);
+  } else {
+    tensor.storage_->allocate();
+  }
   return tensor;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <deque>
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -40,10 +41,11 @@ class Recording {
   [[nodiscard]] const Device& device() const { return device_; }
   [[nodiscard]] std::size_t number() const { return number_; }
 
-  /// A dense tensor whose memory is settled when the capture ends.
-  Tensor placeholder(DType dtype, const Dims& shape);
+  /// Leaves a new storage without memory until the capture ends.
+  void defer(const std::shared_ptr<detail::Storage>& storage);
 
   std::deque<Step> steps;
+  std::vector<std::shared_ptr<detail::Storage>> deferred;
 
  private:
   Device device_;

@@ -1,0 +1,138 @@
+#include "backends/cuda/device.hpp"
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <utility>
+
+#include "backends/cuda/packing.hpp"
+#include "core/fail.hpp"
+#include "stoker/experimental/kernel.hpp"
+
+namespace stoker::cuda {
+namespace {
+
+using Owned = std::unique_ptr<void, Status (*)(Handle)>;
+
+experimental::PeakRates nominal_rates(int index) {
+  const auto of = [index](Attribute attribute) -> double { return attribute_of(index, attribute); };
+  const double lanes = architecture_of(index) <= 80 ? 64 : 128;
+  return {2 * lanes * of(Attribute::multiprocessors) * of(Attribute::clock_khz) * 1e3,
+          2 * of(Attribute::memory_bus_bits) / 8 * of(Attribute::memory_clock_khz) * 1e3};
+}
+
+std::string_view describe(Fault fault) {
+  static constexpr auto kMessages = std::to_array<std::string_view>(
+      {"", "embedding: an id is out of range for the table",
+       "cache_write_at: pos is out of range: the block does not fit there",
+       "rope: a position is out of range for the tables",
+       "attention: kv_len is out of range for the cache",
+       "sample: a temperature, top_k or top_p is out of range"});
+  return kMessages.at(static_cast<std::size_t>(fault));
+}
+
+}  // namespace
+
+CudaDevice::CudaDevice(const DeviceInfo& info, DeviceOptions options)
+    : DeviceInterface(info, std::move(options), nominal_rates(info.index)),
+      gpu_(Gpu::at(info.index)) {
+  const Gpu::Use use(gpu_);
+  fault_ = gpu_.borrow_fault();
+  counters_ = static_cast<unsigned*>(gpu_.allocate(kCounters * sizeof(unsigned), stream()));
+  if (counters_ == nullptr) fail(ErrorCode::out_of_memory, "out of memory on {}", info.name);
+  check(driver().fill(counters_, 0, kCounters * sizeof(unsigned), stream()), "opening the GPU");
+}
+
+CudaDevice::~CudaDevice() {
+  const Gpu::Use use(gpu_);
+  gpu_.release(counters_, stream());
+  driver().stream_synchronize(stream());  // No kernel may still hold the fault word.
+  gpu_.return_fault(fault_);
+}
+
+void* CudaDevice::allocate(std::size_t bytes) {
+  const Gpu::Use use(gpu_);
+  return gpu_.allocate(bytes, stream());
+}
+
+void CudaDevice::release(void* address, std::size_t /*bytes*/) noexcept {
+  const Gpu::Use use(gpu_);
+  gpu_.release(address, stream());
+}
+
+void CudaDevice::upload(void* address, std::span<const std::byte> bytes) {
+  const Gpu::Use use(gpu_);
+  check(driver().upload(address, bytes.data(), bytes.size(), stream()), "copying to the GPU");
+  // The driver has staged ordinary memory by now, but it reads pinned memory later.
+  if (unsigned flags = 0; driver().host_flags(&flags, bytes.data()) == Status::success) {
+    check(driver().stream_synchronize(stream()), "copying to the GPU");
+  }
+}
+
+void CudaDevice::download(std::span<std::byte> bytes, const void* address) {
+  const Gpu::Use use(gpu_);
+  check(driver().download(bytes.data(), address, bytes.size(), stream()), "copying from the GPU");
+  synchronize();
+}
+
+void CudaDevice::synchronize() {
+  const Gpu::Use use(gpu_);
+  check(driver().stream_synchronize(stream()), "running kernels");
+  if (const Fault fault = std::atomic_ref(*fault_).exchange(Fault::none); fault != Fault::none) {
+    fail(ErrorCode::out_of_range, "{}", describe(fault));
+  }
+}
+
+std::size_t CudaDevice::packed_bytes(const Tensor& weight, std::optional<Format> format) const {
+  return packed_size(weight, format);
+}
+
+void CudaDevice::pack(const Tensor& weight, std::optional<Format> format, void* address) {
+  const Gpu::Use use(gpu_);
+  pack_weight({.device = this, .stream = stream()}, weight, format, address);
+}
+
+void CudaDevice::launch(const experimental::Kernel& kernel, const experimental::Call& call) {
+  const Gpu::Use use(gpu_);
+  experimental::Call on_stream = call;
+  on_stream.stream = stream();
+  kernel.run(on_stream);
+}
+
+std::function<void()> CudaDevice::lower(std::span<const experimental::Launch> launches) {
+  const Gpu::Use use(gpu_);
+  const Driver& api = driver();
+  // A stream of its own, because the default one cannot be captured and others may be in use.
+  Handle recorder = nullptr;
+  check(api.stream_create(&recorder, Driver::kStreamNonBlocking), "making a graph");
+  const Owned recorder_owner(recorder, api.stream_destroy);
+  const auto end_capture = [&](Status& status) {
+    Handle graph = nullptr;
+    status = api.capture_end(recorder, &graph);
+    return Owned(graph, api.graph_destroy);
+  };
+
+  Status status = Status::success;
+  check(api.capture_begin(recorder, Driver::kCaptureRelaxed), "making a graph");
+  try {
+    for (const auto& [kernel, call] : launches) {
+      experimental::Call recorded = *call;
+      recorded.stream = recorder;
+      kernel->run(recorded);
+    }
+  } catch (...) {
+    end_capture(status);
+    throw;
+  }
+  const Owned graph = end_capture(status);
+  check(status, "making a graph");
+
+  Handle instance = nullptr;
+  check(api.graph_instantiate(&instance, graph.get(), 0), "making a graph");
+  return [this, executable = std::shared_ptr<void>(instance, api.executable_destroy)] {
+    const Gpu::Use replay_use(gpu_);
+    check(driver().executable_launch(executable.get(), stream()), "launching a graph");
+  };
+}
+
+}  // namespace stoker::cuda

@@ -1,0 +1,17 @@
+// The CUDA rows, by family.
+#pragma once
+
+#include "stoker/experimental/table.hpp"
+
+namespace stoker::cuda {
+
+void add_map_rows(experimental::Table& table);
+void add_norm_rows(experimental::Table& table);
+void add_rope_rows(experimental::Table& table);
+void add_lookup_rows(experimental::Table& table);
+void add_matmul_rows(experimental::Table& table);
+void add_quant_matmul_rows(experimental::Table& table);
+void add_attention_rows(experimental::Table& table);
+void add_sampling_rows(experimental::Table& table);
+
+}  // namespace stoker::cuda

@@ -1,0 +1,116 @@
+#include "backends/cuda/gpu.hpp"
+
+#include <map>
+
+#include "backends/cuda/compiler.hpp"
+
+namespace stoker::cuda {
+namespace {
+
+/// Freed memory beyond this goes back to the driver, for the process's other users of the GPU.
+constexpr std::uint64_t kPoolKeepsBytes = std::uint64_t{256} << 20U;
+
+int device_at(int index) {
+  int device = 0;
+  check(driver().device_get(&device, index), "finding a GPU");
+  return device;
+}
+
+}  // namespace
+
+int attribute_of(int index, Attribute attribute) {
+  int value = 0;
+  check(driver().device_attribute(&value, attribute, device_at(index)), "describing a GPU");
+  return value;
+}
+
+int architecture_of(int index) {
+  return 10 * attribute_of(index, Attribute::capability_major) +
+         attribute_of(index, Attribute::capability_minor);
+}
+
+Gpu& Gpu::at(int index) {
+  static std::mutex mutex;
+  static auto& opened = *new std::map<int, Gpu>;  // Tensors may be freed by static destructors.
+  const std::scoped_lock lock(mutex);
+  return opened.try_emplace(index, index).first->second;
+}
+
+Gpu::Gpu(int index)
+    : index_(index),
+      architecture_(architecture_of(index)),
+      multiprocessors_(attribute_of(index, Attribute::multiprocessors)),
+      overlaps_launches_(architecture_ >= 90 && driver_version() >= 12030) {
+  check(driver().context_retain(&context_, device_at(index)), "opening the GPU");
+  if (attribute_of(index, Attribute::memory_pools) == 0) return;
+  const Use use(*this);
+  const PoolProperties properties{.device = index};
+  check(driver().pool_create(&pool_, &properties), "making a memory pool");
+  std::uint64_t threshold = kPoolKeepsBytes;
+  check(driver().pool_set(pool_, Driver::kPoolReleaseThreshold, &threshold),
+        "making a memory pool");
+}
+
+// A push fails only once the driver has shut down, and then the call that follows reports it.
+Gpu::Use::Use(const Gpu& gpu) { driver().context_push(gpu.context_); }
+
+Gpu::Use::~Use() {
+  Handle popped = nullptr;
+  driver().context_pop(&popped);
+}
+
+void* Gpu::allocate(std::size_t bytes, Handle stream) const {
+  void* address = nullptr;
+  const Status status = pool_ ? driver().pool_allocate(&address, bytes, pool_, stream)
+                              : driver().allocate(&address, bytes);
+  if (status == Status::out_of_memory) return nullptr;
+  check(status, "allocating memory");
+  return address;
+}
+
+void Gpu::release(void* address, Handle stream) const noexcept {
+  if (pool_) {
+    driver().pool_release(address, stream);
+  } else {
+    driver().stream_synchronize(stream);
+    driver().release(address);
+  }
+}
+
+Handle Gpu::function(const std::string& key, const std::string& entry,
+                     const std::function<std::string()>& source) {
+  std::unique_lock lock(mutex_);
+  if (const auto found = functions_.find(key); found != functions_.end()) return found->second;
+  lock.unlock();  // Other threads go on launching meanwhile.
+  const std::string image = compile(source(), architecture_);
+  lock.lock();
+  if (const auto found = functions_.find(key); found != functions_.end()) return found->second;
+  Handle module = nullptr;
+  Handle function = nullptr;
+  check(driver().module_load(&module, image.data()), "loading a kernel");
+  check(driver().module_function(&function, module, entry.c_str()), "loading a kernel");
+  return functions_[key] = function;
+}
+
+Fault* Gpu::borrow_fault() {
+  const std::scoped_lock lock(mutex_);
+  if (spare_faults_.empty()) {
+    // Pinning memory takes about a millisecond, so it is done for many handles at once.
+    constexpr std::size_t kCount = 256;
+    void* page = nullptr;
+    check(driver().host_allocate(&page, kCount * sizeof(Fault), Driver::kHostPortableAndMapped),
+          "pinning host memory");
+    for (std::size_t i = 0; i < kCount; ++i) spare_faults_.push_back(static_cast<Fault*>(page) + i);
+  }
+  Fault* fault = spare_faults_.back();
+  spare_faults_.pop_back();
+  *fault = Fault::none;
+  return fault;
+}
+
+void Gpu::return_fault(Fault* fault) {
+  const std::scoped_lock lock(mutex_);
+  spare_faults_.push_back(fault);
+}
+
+}  // namespace stoker::cuda

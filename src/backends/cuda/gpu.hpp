@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "backends/cuda/driver.hpp"
+#include "backends/cuda/kernels/arguments.cuh"
+
+namespace stoker::cuda {
+
+int attribute_of(int index, Attribute attribute);
+/// The compute capability, as 90.
+int architecture_of(int index);
+
+/// What all handles of one GPU share. It lives as long as the process.
+class Gpu {
+ public:
+  static Gpu& at(int index);
+  explicit Gpu(int index);
+
+  /// Makes this GPU's primary context current for a scope, and then the caller's own again.
+  class Use {
+   public:
+    explicit Use(const Gpu& gpu);
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+    ~Use();
+  };
+
+  [[nodiscard]] int index() const { return index_; }
+  [[nodiscard]] int architecture() const { return architecture_; }
+  [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
+  /// Whether a kernel in a graph may start before the one that it follows has ended.
+  [[nodiscard]] bool overlaps_launches() const { return overlaps_launches_; }
+
+  // The rest need a `Use`.
+
+  /// In order with `stream`. Null if memory has run out.
+  void* allocate(std::size_t bytes, Handle stream) const;
+  void release(void* address, Handle stream) const noexcept;
+
+  /// The kernel `entry` of the module that `key` names, which is compiled from `source()` once.
+  Handle function(const std::string& key, const std::string& entry,
+                  const std::function<std::string()>& source);
+
+  /// A clear word of host memory that kernels can write.
+  Fault* borrow_fault();
+  void return_fault(Fault* fault);
+
+ private:
+  int index_;
+  int architecture_;
+  int multiprocessors_;
+  bool overlaps_launches_;
+  Handle context_ = nullptr;
+  Handle pool_ = nullptr;  ///< Null if the GPU has no stream-ordered allocation.
+
+  std::mutex mutex_;
+  std::unordered_map<std::string, Handle> functions_;
+  std::vector<Fault*> spare_faults_;
+};
+
+}  // namespace stoker::cuda

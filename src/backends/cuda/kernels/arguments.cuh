@@ -1,0 +1,218 @@
+// What the host passes to each kernel. Both sides compile this file. Strides count elements.
+#pragma once
+
+namespace stoker::cuda {
+
+using Index = long long;
+
+/// Numbered as `DType` is.
+enum class Type : unsigned char {
+  f64,
+  f32,
+  f16,
+  bf16,
+  u8,
+  i8,
+  i16,
+  i32,
+  u32,
+  i64,
+  f8e4m3,
+  boolean
+};
+
+/// A small operand whose dtype is not worth a specialisation: indices, a mask, a bias.
+struct Scalars {
+  const void* data = nullptr;  ///< Null if it was left out.
+  Index stride = 0;
+  Type type = Type::f32;
+};
+
+/// A bad value in a tensor. A kernel stores it in host memory, for the next synchronisation.
+enum class Fault : unsigned char { none, embedding, cache_write_at, rope, attention, sample };
+
+/// A `LoopNest`, innermost axis first.
+template <int kOperands>
+struct Walk {
+  struct Axis {
+    Index extent;
+    Index strides[kOperands];
+  };
+  Index count;
+  int rank;
+  Axis axes[8];
+};
+
+template <int kInputs>
+struct MapArguments {
+  void* out;
+  const void* inputs[kInputs];
+  /// For a cache write: the output moves on by `position` times `step`.
+  Scalars position;
+  Index step;
+  Index last_position;
+  Fault* fault;
+  Walk<kInputs + 1> walk;  ///< Over vectors.
+};
+
+struct NormArguments {
+  void* y;
+  const void* x;
+  void* sum;
+  const void* residual;
+  const void* weight;
+  Scalars bias;
+  Index width;
+  double eps;
+  Walk<4> rows;  ///< Of y, x, sum and residual.
+};
+
+struct SoftmaxArguments {
+  void* y;
+  const void* x;
+  Index width;
+  Index y_step;
+  Index x_step;
+  Walk<2> lines;
+};
+
+struct RopeArguments {
+  void* y;
+  const void* x;
+  const void* cos;
+  const void* sin;
+  Scalars positions;
+  Index cos_stride;
+  Index sin_stride;
+  Index table_rows;
+  Index rotated;
+  Index row_items;  ///< Pairs, then elements to pass through.
+  bool interleaved;
+  Fault* fault;
+  Walk<3> rows;  ///< Of y, x, and the positions or the tables.
+};
+
+/// Quantised rows, seen as groups of 32 weights.
+struct QuantMatrix {
+  const void* data;
+  Index rows;
+  Index groups;     ///< In a row.
+  Index row_bytes;  ///< If plain.
+};
+
+struct GatherArguments {
+  void* out;
+  const void* table;
+  Scalars ids;
+  Index count;
+  Index table_rows;
+  Index width;
+  Index row_stride;
+  Index column_stride;
+  Fault* fault;
+};
+
+struct DecodeArguments {
+  void* out = nullptr;
+  QuantMatrix weights = {};
+  Scalars ids = {};  ///< The rows to decode. If left out: `count` of them, from `first_row` on.
+  Index first_row = 0;
+  Index count = 0;
+  Fault* fault = nullptr;
+};
+
+struct EncodeArguments {
+  void* out;
+  const void* x;
+  Index blocks;
+};
+
+struct PackArguments {
+  void* out;
+  QuantMatrix weights;
+};
+
+struct Matrix {
+  const void* data;
+  Index row_stride;
+  Index column_stride;
+};
+
+struct GemmArguments {
+  struct BatchAxis {
+    Index extent;
+    Index a_repeats, a_stride;
+    Index b_repeats, b_stride;
+    Index out_stride;
+  };
+  Matrix out = {};
+  Matrix a = {};
+  Matrix b = {};
+  QuantMatrix quantised = {};  ///< In place of b, as its transpose.
+  Scalars bias = {};
+  Index m = 0, n = 0, k = 0;
+  Index products = 1;
+  int batch_rank = 0;
+  BatchAxis batch[6] = {};  ///< Innermost first.
+};
+
+struct MatvecArguments {
+  void* out = nullptr;  ///< Dense, and so is x.
+  const void* x = nullptr;
+  QuantMatrix weights = {};  ///< For floats, a group is 8 weights.
+  Scalars bias = {};
+  Index tokens = 0;
+};
+
+struct AttentionArguments {
+  struct Operand {
+    void* data;
+    Index batch_stride, head_stride, row_stride;
+  };
+  Operand q, k, v, out;
+  Scalars lengths;
+  Scalars slopes;
+  Scalars mask;  ///< Its stride is that of the keys.
+  Index mask_strides[3];
+  Index kv_heads;
+  Index group;  ///< Query heads to a key head.
+  Index queries;
+  Index capacity;
+  Index kv_len;
+  Index q_offset;
+  Index left, right;
+  Index tiles;  ///< Of packed query rows, for one key head.
+  double scale, softcap;
+  int depth, value_depth;
+  bool offset_given;
+  /// For split keys: each split's result, and for each tile how many splits have finished.
+  void* partials;
+  unsigned* finished;
+  Fault* fault;
+};
+
+/// For argmax and topk.
+struct RankArguments {
+  const void* x;
+  Index* indices;
+  void* values = nullptr;
+  void* workspace = nullptr;
+  Index width;
+  Index k;
+  Index x_step;
+  Index result_step;
+  Walk<2> lines;  ///< Of x and of the dense results.
+};
+
+struct SampleArguments {
+  Index* tokens;
+  const void* logits;
+  Scalars uniform, temperatures, top_ks, top_ps;
+  double temperature, top_p;
+  Index top_k;
+  Index rows;
+  Index width;
+  Fault* fault;
+};
+
+}  // namespace stoker::cuda

@@ -1,0 +1,215 @@
+// A few rows of x against a weight that is streamed once. Each warp owns whole rows of the weight,
+// and a lane one group of each stretch of 32 groups.
+#include "backends/cuda/kernels/groups.cuh"
+
+namespace stoker::cuda {
+
+/// Float weights, 8 to a group, against x as it lies.
+template <class X, class Weight, bool kIsPacked>
+class FloatProduct {
+ public:
+  static constexpr bool kPacked = kIsPacked;
+  using Weights = Vector<Vector<u32, 4>, sizeof(Weight) / 2>;
+  using Activations = Vector<float, 8>;
+
+  explicit FloatProduct(const MatvecArguments& args) : args_(args) {}
+
+  Weights weights(Index row, int group) const {
+    const Weights* source =
+        typed<Weights>(typed<u8>(args_.weights.data, row * args_.weights.row_bytes), group);
+    Weights loaded;
+#pragma unroll
+    for (int i = 0; i < sizeof(Weight) / 2; ++i) loaded[i] = load_streaming<4>(&(*source)[i]);
+    return loaded;
+  }
+
+  void prepare(Index first_token, int /*tokens*/) {
+    x_ = typed<X>(args_.x, first_token * args_.weights.groups * 8);
+  }
+
+  Activations activations(int token, int group) const {
+    return widen(load<8>(x_ + (token * args_.weights.groups + group) * 8));
+  }
+
+  static float accumulate(const Weights& weights, const Activations& x, float sum) {
+    const auto w = widen(bit_cast<Vector<Weight, 8>>(weights));
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sum = fmaf(w[i], x[i], sum);
+    return sum;
+  }
+
+ private:
+  const MatvecArguments& args_;
+  const X* x_ = nullptr;
+};
+
+/// Quantised weights against x in 8 bits. Each block rounds x for itself, in shared memory, which
+/// costs less than a launch that would do it once.
+template <class X, class Source>
+class QuantProduct {
+ public:
+  static constexpr bool kPacked = Source::kPacked;
+  using Weights = Group;
+  struct Activations {
+    Vector<u32, 4> halves[2];
+    float2 scale_and_sum;
+  };
+
+  explicit QuantProduct(const MatvecArguments& args)
+      : args_(args), source_(args.weights), groups_(args.weights.groups) {}
+
+  Group weights(Index row, int group) const { return source_.load(row, group); }
+
+  void prepare(Index first_token, int tokens) {
+    extern __shared__ Vector<u32, 4> shared[];
+    count_ = tokens * groups_;
+    codes_ = shared;
+    scales_ = reinterpret_cast<float2*>(shared + 2 * count_);
+    const X* x = typed<X>(args_.x, first_token * groups_ * 32);
+    // Four lanes share a group. All of a warp's take part in each round, for the shuffles.
+    constexpr int kInFlight = 4;
+    for (int base = warp() * 32; base < 4 * count_; base += kInFlight * blockDim.x) {
+      Vector<X, 8> values[kInFlight];
+#pragma unroll
+      for (int n = 0; n < kInFlight; ++n) {
+        const int part = base + n * blockDim.x + lane();
+        values[n] = part < 4 * count_ ? load<8>(x + 8 * part) : Vector<X, 8>{};
+      }
+#pragma unroll
+      for (int n = 0; n < kInFlight; ++n) {
+        const int first = base + n * blockDim.x;
+        if (first < 4 * count_) round_part(first + lane(), widen(values[n]));
+      }
+    }
+    __syncthreads();
+  }
+
+  Activations activations(int token, int group) const {
+    const int at = token * groups_ + group;
+    return {{codes_[at], codes_[count_ + at]}, scales_[at]};
+  }
+
+  static float accumulate(const Group& group, const Activations& x, float sum) {
+    using Code = typename Source::Code;
+    int dots[2] = {};
+#pragma unroll
+    for (int word = 0; word < 8; ++word) {
+      int& dot = dots[Source::kTwoScales ? word / 4 : 0];
+      const u32 w = Source::bytes(group, word);
+      const u32 a = x.halves[word / 4][word % 4];
+      if constexpr (Code::kOffset) {
+        asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(dot) : "r"(w), "r"(a));
+      } else {
+        dot = __dp4a(int(w), int(a), dot);
+      }
+    }
+    float total = __fmul_rn(Code::scale(group, 0), dots[0]);
+    if constexpr (Source::kTwoScales) total = fmaf(Code::scale(group, 1), dots[1], total);
+    if constexpr (Code::kOffset) sum = fmaf(-Code::offset(group), x.scale_and_sum.y, sum);
+    return fmaf(total, x.scale_and_sum.x, sum);
+  }
+
+ private:
+  void round_part(int part, const Vector<float, 8>& x) {
+    // As integers, magnitudes keep their order and NaN comes out on top.
+    u32 bits = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) bits = max(bits, __float_as_uint(fabsf(x[i])));
+    const float largest = __uint_as_float(warp_reduce<4>(bits, Max{}));
+    const float per_step = largest > 0x1p-120F ? __fdividef(127, largest) : 0;
+
+    Vector<u32, 2> codes;
+    int sum = 0;
+#pragma unroll
+    for (int word = 0; word < 2; ++word) {
+      // Adding 1.5 * 2^23 rounds, and leaves the integer in the low byte.
+      const auto code = [&](int i) {
+        return __float_as_uint(fmaf(x[4 * word + i], per_step, 0x1.8p23F));
+      };
+      codes[word] = __byte_perm(__byte_perm(code(0), code(1), 0x40),
+                                __byte_perm(code(2), code(3), 0x40), 0x5410);
+      sum = __dp4a(int(codes[word]), 0x01010101, sum);
+    }
+    if constexpr (Source::Code::kOffset) sum = warp_reduce<4>(sum, Sum{});
+
+    const int group = part / 4;
+    if (group >= count_) return;
+    store(&codes_[part / 2 % 2 * count_ + group][part % 2 * 2], codes);
+    const float step = largest * (1.0F / 127);
+    if (part % 4 == 0) scales_[group] = {step * Source::kByteValue, step * sum};
+  }
+
+  const MatvecArguments& args_;
+  Source source_;
+  int groups_;
+  int count_ = 0;
+  Vector<u32, 4>* codes_ = nullptr;  ///< All first halves, then all second halves.
+  float2* scales_ = nullptr;
+};
+
+/// A lane keeps kRows * kSteps loads in flight, and issues the first of them before it waits for x.
+/// A token's arithmetic does not depend on kTokens.
+template <class Product, class Out, int kTokens, int kRows, int kSteps>
+void matvec(const MatvecArguments& args) {
+  const Index rows = args.weights.rows;
+  const int groups = args.weights.groups;
+  const Index first_token = Index{blockIdx.y} * kTokens;
+  const int tokens = kTokens == 1 ? 1 : min(args.tokens - first_token, Index{kTokens});
+  Product product(args);
+
+  // Loads past an edge repeat the last row or group, and are not used.
+  typename Product::Weights weights[kSteps][kRows];
+  const auto fetch = [&](Index row, int base) {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        weights[step][r] =
+            product.weights(min(row + r, rows - 1), min(base + 32 * step + lane(), groups - 1));
+      }
+    }
+  };
+
+  // Neighbouring rows go to different blocks, so that the last, partial round is spread evenly.
+  Index row = (Index{warp()} * gridDim.x + blockIdx.x) * kRows;
+  const Index row_step = grid_threads() / 32 * kRows;
+  if constexpr (!Product::kPacked) await_inputs();
+  fetch(row, 0);
+  await_inputs();
+  product.prepare(first_token, tokens);
+
+  for (; row < rows; row += row_step) {
+    float sums[kTokens][kRows] = {};
+    for (int base = 0; base < groups; base += 32 * kSteps) {
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        const int group = base + 32 * step + lane();
+#pragma unroll
+        for (int t = 0; t < kTokens; ++t) {
+          if (group >= groups || t >= tokens) continue;
+          const auto x = product.activations(t, group);
+#pragma unroll
+          for (int r = 0; r < kRows; ++r) {
+            sums[t][r] = Product::accumulate(weights[step][r], x, sums[t][r]);
+          }
+        }
+      }
+      const bool row_goes_on = base + 32 * kSteps < groups;
+      if (row_goes_on || row + row_step < rows) {
+        fetch(row_goes_on ? row : row + row_step, row_goes_on ? base + 32 * kSteps : 0);
+      }
+    }
+#pragma unroll
+    for (int t = 0; t < kTokens; ++t) {
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        float sum = warp_reduce(sums[t][r], Sum{});
+        if (lane() != 0 || t >= tokens || row + r >= rows) continue;
+        if (args.bias.data) sum += read_float<float>(args.bias, row + r);
+        *typed<Out>(args.out, (first_token + t) * rows + row + r) = narrow<Out>(sum);
+      }
+    }
+  }
+}
+
+}  // namespace stoker::cuda

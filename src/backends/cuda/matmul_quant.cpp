@@ -1,0 +1,157 @@
+#include <algorithm>
+
+#include "backends/cuda/cublas.hpp"
+#include "backends/cuda/families.hpp"
+#include "backends/cuda/map.hpp"
+#include "backends/cuda/packing.hpp"
+#include "backends/cuda/products.hpp"
+#include "ops/quant.hpp"
+
+namespace stoker::cuda {
+namespace {
+
+using ops::QuantMatmulCall;
+
+void run_tiled(const Call& call) {
+  const QuantMatmulCall p(call);
+  const QuantWeight weight(p.w, p.format);
+  launch_gemm(call, text("QuantColumns<{}>", weight.reader),
+              {.out = {call.output().data(), p.n, 1},
+               .a = {p.x.data(), p.k, 1},
+               .quantised = weight.matrix,
+               .m = p.m,
+               .n = p.n,
+               .k = p.k});
+}
+
+MatvecPlan matvec_plan(const QuantMatmulCall& p, const QuantWeight& weight) {
+  const auto [weights, bytes] = block_size(p.format);
+  return {.product = text("QuantProduct<{}, {}>", p.x.dtype(), weight.reader),
+          .shared_bytes_per_token = weight.matrix.groups * 40,  // 32 codes, a scale and a sum.
+          .gathers = !experimental::packing_of(p.w),
+          .group_bytes = static_cast<int>(bytes * 32 / weights)};
+}
+
+Decline matvec_supports(const Call& call) {
+  const QuantMatmulCall p(call);
+  if (p.k == 0) return "K is 0";
+  if (p.x.is_dense() && !aligned(p.x.data(), 16)) return "x is not aligned to 16 bytes";
+  return matvec_declines(matvec_plan(p, {p.w, p.format}));
+}
+
+void run_matvec(const Call& call) {
+  const QuantMatmulCall p(call);
+  const QuantWeight weight(p.w, p.format);
+  launch_matvec(call, matvec_plan(p, weight), {.weights = weight.matrix, .tokens = p.m});
+}
+
+/// Decodes the weight to halves, a slab of rows at a time, for the tensor cores. Rounding both
+/// operands to bf16 loses less than rounding x to 8 bits would. The workspace holds the slab, then
+/// x as halves, then what cuBLASLt needs.
+class DecodedProduct {
+ public:
+  explicit DecodedProduct(const Call& call)
+      : call_(call),
+        p_(call),
+        half_(p_.x.dtype() == DType::f16 ? DType::f16 : DType::bf16),
+        slab_rows_(rows_in_a_slab(p_.n, p_.k)),
+        x_offset_(round_up(slab_rows_ * p_.k * 2, 256)),
+        blas_offset_(x_offset_ + (converts() ? round_up(p_.m * p_.k * 2, 256) : 0)) {}
+
+  [[nodiscard]] Decline declines() const {
+    if (!has_tensor_cores_for(call_, half_)) return "the GPU has no bf16 arithmetic";
+    if (p_.k == 0 || call_.output().numel() == 0) return "the product is empty";
+    for (Index first = 0; first < p_.n; first += slab_rows_) {
+      if (const Decline why = blas_declines(call_, slab(first))) return why;
+    }
+    return nullptr;
+  }
+
+  [[nodiscard]] std::size_t workspace() const {
+    std::size_t most = 0;
+    for (Index first = 0; first < p_.n; first += slab_rows_) {
+      most = std::max(most, blas_workspace(call_, slab(first)));
+    }
+    return blas_offset_ + most;
+  }
+
+  void run() const {
+    if (converts()) {
+      launch_cast(call_, Tensor::wrap(p_.x.device(), half_, p_.x.shape(), scratch(x_offset_)),
+                  p_.x);
+    }
+    const QuantWeight weight(p_.w, p_.format);
+    for (Index first = 0; first < p_.n; first += slab_rows_) {
+      const BlasProduct product = slab(first);
+      launch_decode(call_, weight, half_,
+                    {.out = scratch(0), .first_row = first, .count = product.n});
+      blas_multiply(call_, product, scratch(blas_offset_));
+    }
+  }
+
+ private:
+  /// Equal slabs of at most 128 MiB, which keep the workspace small beside a model that needs them.
+  static Index rows_in_a_slab(Index n, Index k) {
+    const Index slabs = std::max<Index>(ceil_div(n * k * 2, Index{128} << 20), 1);
+    return std::min<Index>(round_up(ceil_div(n, slabs), 256), n);
+  }
+
+  [[nodiscard]] bool converts() const { return p_.x.dtype() != half_; }
+
+  /// Before there is a workspace, only the alignment of the address counts.
+  [[nodiscard]] std::byte* scratch(Index offset) const {
+    return call_.workspace ? call_.workspace + offset : nullptr;
+  }
+
+  [[nodiscard]] BlasProduct slab(Index first) const {
+    const Tensor& out = call_.output();
+    const void* x = converts() ? scratch(x_offset_) : p_.x.data();
+    const void* columns = static_cast<std::byte*>(out.data()) + first * size_of(out.dtype());
+    return {half_,
+            out.dtype(),
+            p_.m,
+            std::min(slab_rows_, p_.n - first),
+            p_.k,
+            {{x, p_.k, 1}},
+            {{scratch(0), 1, p_.k}},
+            {{columns, p_.n, 1}}};
+  }
+
+  const Call& call_;
+  QuantMatmulCall p_;
+  DType half_;
+  Index slab_rows_;
+  Index x_offset_;
+  Index blas_offset_;
+};
+
+}  // namespace
+
+void add_quant_matmul_rows(Table& table) {
+  const experimental::ErrorBound rounding{.rounds_activations = true};
+  add_plain_and_packed(table, {.op = "matmul_quant",
+                               .backend = Backend::cuda,
+                               .name = "tiled",
+                               .guarantee = kExacting,
+                               .efficiency = {0.25, 0.02},
+                               .run = run_tiled});
+  add_plain_and_packed(
+      table, {.op = "matmul_quant",
+              .backend = Backend::cuda,
+              .name = "matvec_int8",
+              .guarantee = experimental::Guarantee{.batch_invariant = true, .error = rounding},
+              .efficiency = {0.5, 0.9},
+              .supports = matvec_supports,
+              .run = run_matvec});
+  add_plain_and_packed(
+      table, {.op = "matmul_quant",
+              .backend = Backend::cuda,
+              .name = "decode_cublaslt",
+              .guarantee = experimental::Guarantee{.error = rounding},
+              .efficiency = {10, 0.1},
+              .supports = [](const Call& call) { return DecodedProduct(call).declines(); },
+              .workspace = [](const Call& call) { return DecodedProduct(call).workspace(); },
+              .run = [](const Call& call) { DecodedProduct(call).run(); }});
+}
+
+}  // namespace stoker::cuda

@@ -1,0 +1,33 @@
+// Weights as kernels read them. Packed floats are [N, K], dense. Packed blocks are the planes that
+// kernels/groups.cuh describes.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "backends/cuda/launch.hpp"
+
+namespace stoker::cuda {
+
+std::size_t packed_size(const Tensor& weight, std::optional<Format> format);
+void pack_weight(const Call& call, const Tensor& weight, std::optional<Format> format,
+                 void* address);
+
+/// The last two axes of a float weight, plain or packed.
+Matrix matrix_of(const Tensor& weight);
+
+/// How kernels spell a format's block type.
+std::string_view block_name(Format format);
+
+/// A quantised weight [..., bytes], packed or with evenly spaced rows.
+struct QuantWeight {
+  QuantWeight(const Tensor& weight, Format format);
+
+  QuantMatrix matrix;
+  std::string reader;  ///< The `Groups` type that reads it.
+};
+
+/// Decodes the rows that `args` names into `to`, densely.
+void launch_decode(const Call& call, const QuantWeight& weight, DType to, DecodeArguments args);
+
+}  // namespace stoker::cuda

@@ -1,0 +1,59 @@
+#include "backends/cuda/products.hpp"
+
+#include <algorithm>
+
+namespace stoker::cuda {
+namespace {
+
+/// What a block gets on every GPU without asking.
+constexpr Index kSharedBytes = 48 << 10;
+constexpr Index kMaxLayers = 65535;
+
+}  // namespace
+
+void launch_gemm(const Call& call, const std::string& columns, const GemmArguments& args) {
+  launch(call, program("gemm.cu", "gemm", call.input(0).dtype(), columns, call.output().dtype()),
+         {args.products * ceil_div(args.m, 64) * ceil_div(args.n, 64), 256}, args);
+}
+
+Decline matvec_declines(const MatvecPlan& plan) {
+  return plan.shared_bytes_per_token <= kSharedBytes ? nullptr
+                                                     : "a row of x overflows shared memory";
+}
+
+void launch_matvec(const Call& call, const MatvecPlan& plan, MatvecArguments args) {
+  const Tensor& x = call.input(0);
+  const Tensor& out = call.output();
+  int together = args.tokens > 2 ? 4 : static_cast<int>(args.tokens);
+  while (together * plan.shared_bytes_per_token > kSharedBytes) together /= 2;
+
+  // One block of 512 threads a multiprocessor, with 8 loads a lane in flight, beat seven other
+  // shapes on an H200. More blocks would each have to round x again.
+  const int rows = plan.gathers ? 1 : 2;
+  const int steps = plan.gathers ? 1 : plan.group_bytes > 20 ? 2 : 4;
+  const Index multiprocessors = device_of(call).gpu().multiprocessors();
+  Grid grid{.blocks = std::min<Index>(ceil_div(args.weights.rows, rows), multiprocessors),
+            .threads = 512,
+            .shared_bytes = static_cast<std::size_t>(together * plan.shared_bytes_per_token)};
+  const Program kernel =
+      program("matvec.cu", "matvec", plan.product, out.dtype(), together, rows, steps);
+
+  const Index all_tokens = args.tokens;
+  for (Index first = 0; first < all_tokens; first += kMaxLayers * together) {
+    args.x = static_cast<std::byte*>(x.data()) + first * x.shape()[-1] * size_of(x.dtype());
+    args.out = static_cast<std::byte*>(out.data()) + first * out.shape()[-1] * size_of(out.dtype());
+    args.tokens = std::min(all_tokens - first, kMaxLayers * together);
+    grid.layers = static_cast<int>(ceil_div(args.tokens, together));
+    launch(call, kernel, grid, args);
+  }
+}
+
+void add_plain_and_packed(Table& table, experimental::Kernel row,
+                          const std::function<bool(const Signature&)>& takes) {
+  add_rows(table, row, takes);
+  row.name += "_packed";
+  row.packed = true;
+  add_rows(table, row, takes);
+}
+
+}  // namespace stoker::cuda

@@ -1,0 +1,27 @@
+// The two matrix drivers, as float and quantised rows share them.
+#pragma once
+
+#include <string>
+
+#include "backends/cuda/launch.hpp"
+
+namespace stoker::cuda {
+
+/// `columns` names the reader of the right operand.
+void launch_gemm(const Call& call, const std::string& columns, const GemmArguments& args);
+
+struct MatvecPlan {
+  std::string product;           ///< The type that loads and multiplies.
+  Index shared_bytes_per_token;  ///< For x.
+  bool gathers;     ///< Its loads are byte by byte, so that one group at a time is enough.
+  int group_bytes;  ///< What a lane loads at a time, which sets how many it holds.
+};
+
+Decline matvec_declines(const MatvecPlan& plan);
+void launch_matvec(const Call& call, const MatvecPlan& plan, MatvecArguments args);
+
+/// Adds `row`, and its twin for packed weights.
+void add_plain_and_packed(Table& table, experimental::Kernel row,
+                          const std::function<bool(const Signature&)>& takes = {});
+
+}  // namespace stoker::cuda

@@ -1,0 +1,125 @@
+// A driver with one GPU that runs nothing, for checking the CUDA backend where there is no GPU.
+// Memory is the host's, and a launch is only held to the hardware's limits.
+#include <cstdlib>
+#include <cstring>
+
+#include "backends/cuda/driver.hpp"
+
+using stoker::cuda::Attribute;
+using stoker::cuda::Handle;
+using stoker::cuda::LaunchConfig;
+
+namespace {
+
+constexpr int kSuccess = 0;
+constexpr int kInvalidValue = 1;
+constexpr int kOutOfMemory = 2;
+constexpr std::size_t kMemoryBytes = std::size_t{1} << 30U;
+
+int made(Handle* handle) {
+  static int something = 0;
+  *handle = &something;
+  return kSuccess;
+}
+
+int copied(void* target, const void* source, std::size_t bytes) {
+  std::memcpy(target, source, bytes);
+  return kSuccess;
+}
+
+int answer(int* target, int value) {
+  *target = value;
+  return kSuccess;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): the driver's names
+extern "C" {
+
+/// As 90. It may be set until the device is first opened.
+int stand_in_architecture = 90;
+
+int cuInit(unsigned) { return kSuccess; }
+int cuDriverGetVersion(int* version) { return answer(version, 13000); }
+int cuGetErrorString(int status, const char** text) {
+  *text = status == kOutOfMemory ? "out of memory" : "invalid argument";
+  return kSuccess;
+}
+int cuDeviceGetCount(int* count) { return answer(count, 1); }
+int cuDeviceGet(int* device, int index) { return answer(device, index); }
+int cuDeviceGetName(char* name, int, int) { return copied(name, "Stand-in", sizeof "Stand-in"); }
+int cuDeviceTotalMem_v2(std::size_t* bytes, int) {
+  return copied(bytes, &kMemoryBytes, sizeof *bytes);
+}
+int cuDeviceGetAttribute(int* value, Attribute attribute, int) {
+  switch (attribute) {
+    case Attribute::clock_khz: return answer(value, 1'980'000);
+    case Attribute::multiprocessors: return answer(value, 132);
+    case Attribute::memory_clock_khz: return answer(value, 3'201'000);
+    case Attribute::memory_bus_bits: return answer(value, 6016);
+    case Attribute::capability_major: return answer(value, stand_in_architecture / 10);
+    case Attribute::capability_minor: return answer(value, stand_in_architecture % 10);
+    case Attribute::memory_pools: return answer(value, 1);
+  }
+  return kInvalidValue;
+}
+
+int cuDevicePrimaryCtxRetain(Handle* context, int) { return made(context); }
+int cuCtxPushCurrent_v2(Handle) { return kSuccess; }
+int cuCtxPopCurrent_v2(Handle* context) { return made(context); }
+
+int cuMemAlloc_v2(void** address, std::size_t bytes) {
+  return bytes <= kMemoryBytes && posix_memalign(address, 256, bytes) == 0 ? kSuccess
+                                                                           : kOutOfMemory;
+}
+int cuMemFree_v2(void* address) {
+  std::free(address);
+  return kSuccess;
+}
+int cuMemHostAlloc(void** address, std::size_t bytes, unsigned) {
+  return cuMemAlloc_v2(address, bytes);
+}
+int cuMemHostGetFlags(unsigned*, const void*) { return kInvalidValue; }
+int cuMemPoolCreate(Handle* pool, const void*) { return made(pool); }
+int cuMemPoolSetAttribute(Handle, int, void*) { return kSuccess; }
+int cuMemAllocFromPoolAsync(void** address, std::size_t bytes, Handle, Handle) {
+  return cuMemAlloc_v2(address, bytes);
+}
+int cuMemFreeAsync(void* address, Handle) { return cuMemFree_v2(address); }
+int cuMemsetD8Async(void* address, unsigned char value, std::size_t bytes, Handle) {
+  std::memset(address, value, bytes);
+  return kSuccess;
+}
+int cuMemcpyHtoDAsync_v2(void* target, const void* source, std::size_t bytes, Handle) {
+  return copied(target, source, bytes);
+}
+int cuMemcpyDtoHAsync_v2(void* target, const void* source, std::size_t bytes, Handle) {
+  return copied(target, source, bytes);
+}
+
+int cuStreamCreate(Handle* stream, unsigned) { return made(stream); }
+int cuStreamDestroy_v2(Handle) { return kSuccess; }
+int cuStreamSynchronize(Handle) { return kSuccess; }
+int cuStreamBeginCapture_v2(Handle, int) { return kSuccess; }
+int cuStreamEndCapture(Handle, Handle* graph) { return made(graph); }
+int cuGraphDestroy(Handle) { return kSuccess; }
+int cuGraphInstantiateWithFlags(Handle* executable, Handle, std::uint64_t) {
+  return made(executable);
+}
+int cuGraphLaunch(Handle, Handle) { return kSuccess; }
+int cuGraphExecDestroy(Handle) { return kSuccess; }
+
+int cuModuleLoadData(Handle* module, const void* image) {
+  return std::memcmp(image, "\177ELF", 4) == 0 ? made(module) : kInvalidValue;
+}
+int cuModuleGetFunction(Handle* function, Handle, const char*) { return made(function); }
+int cuLaunchKernelEx(const LaunchConfig* config, Handle, void**, void**) {
+  const auto& [blocks, layers, depth] = config->grid;
+  const bool fits = blocks >= 1 && blocks < 1U << 31U && layers >= 1 && layers <= 65535 &&
+                    depth == 1 && config->block[0] >= 1 && config->block[0] <= 1024 &&
+                    config->shared_bytes <= 48U << 10U;
+  return fits ? kSuccess : kInvalidValue;
+}
+}
+// NOLINTEND(readability-identifier-naming)
