@@ -16,7 +16,11 @@ using experimental::Kernel;
 using experimental::Operator;
 using experimental::table;
 
+constexpr std::int64_t kSmallFileBytes = 100'000;
+
 void show(ProgressBar& bar, const Progress& progress) {
+  // A model's small settings files come and go too quickly to watch.
+  if (0 < progress.total_bytes && progress.total_bytes < kSmallFileBytes) return;
   const bool download = progress.stage == Progress::Stage::download;
   const std::string caption =
       fmt::format("{} {} ({})", download ? "downloading" : "loading", progress.name,

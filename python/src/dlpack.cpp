@@ -112,6 +112,8 @@ TensorObject import_tensor(nb::handle object) {
 }
 
 nb::object export_tensor(const TensorObject& tensor) {
+  // The result of an unfinished capture has an address but no memory. Reading nothing refuses it.
+  tensor.tensor.as_strided({0}, {1}).read({});
   return tensor.writable ? export_as<>(tensor.tensor) : export_as<nb::ro>(tensor.tensor);
 }
 

@@ -32,7 +32,11 @@ Value to_value(nb::handle value) {
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
   if (nb::isinstance<nb::int_>(value)) return to_dims(nb::make_tuple(value))[0];
   if (nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value)) return to_dims(value);
-  if (nb::hasattr(value, "item") && !is_tensor(value)) return to_value(value.attr("item")());
+  if (nb::hasattr(value, "item") && !is_tensor(value)) {
+    // A NumPy scalar, which gives itself if Python has no such type.
+    const nb::object plain = value.attr("item")();
+    if (!nb::hasattr(plain, "item")) return to_value(plain);
+  }
   refuse("expected a number, a text or a tuple of integers, got " + class_name(value));
 }
 

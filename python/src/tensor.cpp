@@ -32,7 +32,7 @@ nb::object to_numpy(const TensorObject& self) {
     refuse("NumPy has no " + std::string(to_string(dtype)) +
            "; convert first, with stoker.ops.cast(tensor, to=\"f32\")");
   }
-  // By the buffer protocol, since NumPy before 2.2.5 makes what DLPack gives it read-only.
+  // By the buffer protocol, since older NumPy makes whatever DLPack gives it read-only.
   return nb::module_::import_("numpy").attr("asarray")(export_tensor(move_to(self, "cpu")));
 }
 

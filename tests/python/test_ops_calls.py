@@ -92,6 +92,7 @@ REFUSALS = {
     "softmax: dim: .*integer": lambda: ops.softmax(X, dim=0.5),
     "softmax: dim: .*64-bit": lambda: ops.softmax(X, dim=2**70),
     "softmax: dim: .*got dict": lambda: ops.softmax(X, dim={}),
+    "softmax: dim: .*longdouble": lambda: ops.softmax(X, dim=np.longdouble(1)),
     "softmax: .*dim": lambda: ops.softmax(X, dim=2),
     "softmax: contract: .*got str": lambda: ops.softmax(X, contract="strict"),
     "add: b: expected a tensor, got float": lambda: ops.add(X, 1.0),
@@ -106,6 +107,7 @@ REFUSALS = {
     "cache_write_at: dst: .*read-only": lambda: ops.cache_write_at(READ_ONLY, X, POSITION),
     "topk: out: expected a tuple of 2": lambda: ops.topk(X, out=X),
     "cast: to: .*float32": lambda: ops.cast(X, to="float32"),
+    "cannot be part of a capture": lambda: stoker.capture("cpu", lambda: ops.neg(X).numpy()),
     "quantize: .*32": lambda: ops.quantize(X, format="q4_0"),
 }
 
@@ -144,6 +146,9 @@ def test_capture_runs_nothing_and_keeps_arrays_alive():
 
 
 def test_an_exception_ends_a_capture():
+    results = []
     with pytest.raises(ZeroDivisionError):
-        stoker.capture("cpu", lambda: (ops.neg(X), 1 / 0))
+        stoker.capture("cpu", lambda: (results.append(ops.neg(X)), 1 / 0))
+    with pytest.raises(stoker.Error, match="capture that failed"):
+        results[0].numpy()
     np.testing.assert_array_equal(ops.neg(X).numpy(), -X)
