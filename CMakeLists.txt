@@ -4,6 +4,9 @@ project(stoker VERSION 0.1.0 DESCRIPTION "Tensor kernels for CPUs and GPUs" LANG
 option(STOKER_MODELS "Build the model library and the stoker command" ON)
 option(STOKER_TESTS "Build the tests, examples and benchmarks" OFF)
 option(STOKER_PYTHON "Build the Python module (pip turns this on)" OFF)
+if((STOKER_TESTS OR STOKER_PYTHON) AND NOT STOKER_MODELS)
+  message(FATAL_ERROR "The tests and the Python module need STOKER_MODELS")
+endif()
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(GNUInstallDirs)
@@ -20,10 +23,8 @@ target_link_libraries(stoker PRIVATE fmt::fmt hwy::hwy Threads::Threads ${CMAKE_
 stoker_glob(cpu_sources src/backends/cpu/*.cpp)
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/backends/cuda/sources.hpp)
-  stoker_glob(cuda_sources src/backends/cuda/*.cu src/backends/cuda/*.cuh src/ops/quant/*.hpp)
-  stoker_embed(stoker NAMESPACE stoker::cuda HEADER backends/cuda/sources.hpp FILES ${cuda_sources})
-endif()
+stoker_glob(cuda_sources src/backends/cuda/*.cu src/backends/cuda/*.cuh src/ops/quant/*.hpp)
+stoker_embed(stoker NAMESPACE stoker::cuda HEADER backends/cuda/sources.hpp FILES ${cuda_sources})
 
 if(STOKER_MODELS)
   stoker_glob(model_sources src/formats/*.cpp src/models/*.cpp)

@@ -16,7 +16,7 @@ foreach(folder IN LISTS folders)
   if(folder MATCHES "^(formats|models)$")
     target_link_libraries(${test} PRIVATE stoker_models nlohmann_json::nlohmann_json)
   endif()
-  # Tests spend their time in the library, and compile in half the time unoptimised.
+  # Tests spend their time in the library, and compile faster unoptimised.
   target_compile_options(${test} PRIVATE -O0)
   gtest_discover_tests(${test} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endforeach()
@@ -33,7 +33,7 @@ stoker_glob(examples examples/*.cpp)
 foreach(source IN LISTS examples)
   cmake_path(GET source STEM name)
   stoker_executable(example_${name} ${source})
-  target_link_libraries(example_${name} PRIVATE stoker $<TARGET_NAME_IF_EXISTS:stoker_models>)
+  target_link_libraries(example_${name} PRIVATE stoker::stoker stoker::models)
   add_test(NAME example.${name} COMMAND example_${name})
 endforeach()
 
