@@ -1,3 +1,4 @@
+// Ways to walk strided tensors line by line.
 #pragma once
 
 #include <algorithm>
@@ -34,18 +35,40 @@ inline Line run_of(const Tensor& tensor, const LoopNest& nest, std::size_t opera
 class Lines {
  public:
   Lines(const Tensor& tensor, int axis)
-      : first_(Line::along(tensor, axis)),
-        length_(tensor.shape()[axis]),
-        nest_(LoopNest::lines(axis < 0 ? axis + tensor.rank() : axis, {&tensor})) {}
+      : tensor_(tensor),
+        first_(Line::along(tensor, axis)),
+        axis_(axis < 0 ? axis + tensor.rank() : axis),
+        length_(tensor.shape()[axis]) {
+    for (int other = tensor.rank() - 1; other >= 0; --other) {
+      if (other == axis_ || tensor.shape()[other] == 1) continue;
+      if (count_ == 1) spacing_ = tensor.strides()[other];
+      evenly_spaced_ = evenly_spaced_ && tensor.strides()[other] == count_ * spacing_;
+      count_ *= tensor.shape()[other];
+    }
+  }
 
-  [[nodiscard]] std::int64_t count() const { return nest_.count(); }
+  [[nodiscard]] std::int64_t count() const { return count_; }
   [[nodiscard]] std::int64_t length() const { return length_; }
-  Line operator[](std::int64_t index) const { return first_.shifted(nest_.offset(0, index)); }
+
+  Line operator[](std::int64_t index) const {
+    if (evenly_spaced_) return first_.shifted(index * spacing_);
+    std::int64_t offset = 0;
+    for (int other = tensor_.rank() - 1; index > 0; --other) {
+      if (other == axis_) continue;
+      offset += index % tensor_.shape()[other] * tensor_.strides()[other];
+      index /= tensor_.shape()[other];
+    }
+    return first_.shifted(offset);
+  }
 
  private:
+  const Tensor& tensor_;
   Line first_;
+  int axis_;
   std::int64_t length_;
-  LoopNest nest_;
+  std::int64_t count_ = 1;
+  std::int64_t spacing_ = 0;
+  bool evenly_spaced_ = true;
 };
 
 }  // namespace stoker::cpu

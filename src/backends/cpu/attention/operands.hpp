@@ -25,6 +25,8 @@ class HeadRows {
         strides_{strides[0], strides[1], strides[2]},
         width_(shape[3]) {}
 
+  [[nodiscard]] std::int64_t width() const { return width_; }
+  [[nodiscard]] std::int64_t row_stride() const { return strides_[2]; }
   [[nodiscard]] Line at(std::int64_t batch, std::int64_t head, std::int64_t row) const {
     return first_.shifted(batch * strides_[0] + head * strides_[1] + row * strides_[2]);
   }

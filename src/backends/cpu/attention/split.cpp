@@ -7,7 +7,6 @@
 #include "backends/cpu/families.hpp"
 #include "backends/cpu/job.hpp"
 #include "backends/cpu/simd/attention.hpp"
-#include "backends/cpu/simd/gemm.hpp"
 #include "backends/cpu/simd/rows.hpp"
 
 namespace stoker::cpu {
@@ -21,6 +20,8 @@ class SplitAttention : public Job {
     const ops::AttentionCall attention(call);
     if (attention.queries != 1) return "it takes one query a head";
     if (attention.mask.defined()) return "it takes no mask";
+    if (!has_dense_rows(attention.k) || !has_dense_rows(attention.v))
+      return "it takes a cache with dense rows";
     const bool whole_vectors =
         attention.depth > 0 && attention.depth % 16 == 0 && attention.value_depth % 16 == 0;
     return whole_vectors ? nullptr : "it takes head sizes that are multiples of 16";
@@ -44,14 +45,12 @@ class SplitAttention : public Job {
     parallel_for(threads(), groups * operands_.group, grain_for(parts * operands_.value_depth),
                  [&](std::int64_t begin, std::int64_t end, int worker) {
                    for (std::int64_t head = begin; head < end; ++head)
-                     merge(head, parts, rows_[worker]);
+                     merge(head, parts, merged_[worker]);
                  });
   }
 
  private:
   static constexpr std::int64_t kPartKeys = 256;
-  /// Keys or values that are converted at a time, to be used from L1 by each head.
-  static constexpr std::int64_t kChunkKeys = 32;
 
   /// One head's softmax over one part of the keys.
   struct Partial {
@@ -86,7 +85,10 @@ class SplitAttention : public Job {
       partials_[first_slot + i] = {maximum,
                                    row_kernels_.exponentiate(scores, scores, count, origin)};
     }
-    add_values(query.batch, kv_head, keys, sums_ + first_slot * operands_.value_depth, worker);
+    float* sums = sums_ + first_slot * operands_.value_depth;
+    std::fill_n(sums, operands_.group * operands_.value_depth, 0);
+    kernels_.add_weighted(rows_of(operands_.v_rows, query.batch, kv_head, keys), operands_.group,
+                          scores_[worker], kPartKeys, sums);
   }
 
   /// For the group of heads that begins with that of `first`.
@@ -99,34 +101,14 @@ class SplitAttention : public Job {
     }
     row_kernels_.normalize(queries, queries, operands_.group * depth, 0,
                            static_cast<float>(operands_.scale), nullptr, nullptr);
-    for (std::int64_t key = keys.begin; key < keys.end; key += kChunkKeys) {
-      const std::int64_t count = std::min(kChunkKeys, keys.end - key);
-      operands_.k_rows.copy(first.batch, kv_head, key, count, rows_[worker]);
-      for (std::int64_t i = 0; i < operands_.group; ++i) {
-        attention_kernels<float>().score(queries + i * depth, rows_[worker], depth, count, depth,
-                                         scores_[worker] + i * kPartKeys + (key - keys.begin));
-      }
-    }
+    kernels_.score(rows_of(operands_.k_rows, first.batch, kv_head, keys), operands_.group, queries,
+                   scores_[worker], kPartKeys);
   }
 
-  void add_values(std::int64_t sequence, std::int64_t kv_head, KeyRange keys, float* sums,
-                  int worker) const {
-    const std::int64_t depth = operands_.value_depth;
-    std::fill_n(sums, operands_.group * depth, 0);
-    for (std::int64_t key = keys.begin; key < keys.end; key += kChunkKeys) {
-      const std::int64_t count = std::min(kChunkKeys, keys.end - key);
-      operands_.v_rows.copy(sequence, kv_head, key, count, rows_[worker]);
-      multiply<float>({.rows = operands_.group,
-                       .columns = depth,
-                       .depth = count,
-                       .a = scores_[worker] + (key - keys.begin),
-                       .a_row_stride = kPartKeys,
-                       .b = rows_[worker],
-                       .b_depth_stride = depth,
-                       .c = sums,
-                       .c_row_stride = depth,
-                       .accumulate = true});
-    }
+  static CacheRows rows_of(const HeadRows& cache, std::int64_t sequence, std::int64_t kv_head,
+                           KeyRange keys) {
+    return {cache.at(sequence, kv_head, keys.begin).data, cache.row_stride(), keys.end - keys.begin,
+            cache.width()};
   }
 
   void merge(std::int64_t head, std::int64_t parts, float* y) const {
@@ -147,14 +129,14 @@ class SplitAttention : public Job {
   }
 
   AttentionOperands operands_;
+  const CacheKernels& kernels_ = cache_kernels(operands_.k.dtype());
   const RowKernels<float>& row_kernels_ = row_kernels<float>();
   std::int64_t slots_ = slot(0, ceil_div(operands_.capacity, kPartKeys));
   Partial* partials_ = reserve<Partial>(slots_);
   float* sums_ = reserve<float>(slots_ * operands_.value_depth);
   PerWorker<float> queries_ = reserve_per_worker<float>(operands_.group * operands_.depth);
   PerWorker<float> scores_ = reserve_per_worker<float>(operands_.group * kPartKeys);
-  PerWorker<float> rows_ =
-      reserve_per_worker<float>(kChunkKeys * std::max(operands_.depth, operands_.value_depth));
+  PerWorker<float> merged_ = reserve_per_worker<float>(operands_.value_depth);
 };
 
 }  // namespace

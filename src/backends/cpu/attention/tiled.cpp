@@ -122,9 +122,8 @@ class QueryTile {
         !std::isfinite(row_kernels<T>().sum(memory_.rows, count * depth, 0))) {
       add_non_finite_values(count);
     }
-    attention_kernels<T>().absorb(
-        {columns_, kStride, maximum_.data(), total_.data(), memory_.sums, depth}, memory_.scores,
-        count);
+    absorb<T>({columns_, kStride, maximum_.data(), total_.data(), memory_.sums, depth},
+              memory_.scores, count);
     multiply<T>({.rows = depth,
                  .columns = columns_,
                  .depth = count,

@@ -59,8 +59,11 @@ class Panels {
   /// Strip `index` of 64 adjacent columns.
   static StripPlace adjacent(std::int64_t index) { return {index * kStripPanels, 1}; }
   /// Strip `index` of panels a quarter of the matrix apart. Successive strips then continue four
-  /// long streams, which a core reads about 15% faster than one.
-  [[nodiscard]] StripPlace spread(std::int64_t index) const { return {index, strips()}; }
+  /// long streams, which a core reads about 15% faster than one. A plain weight is best read in
+  /// order.
+  [[nodiscard]] StripPlace spread(std::int64_t index) const {
+    return packed_ ? StripPlace{index, strips()} : adjacent(index);
+  }
 
   /// Calls `body(slot, column, count)` on each run of the matrix's columns in a strip, `slot` being
   /// its place among the strip's 64.

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+
+#include "stoker/dtype.hpp"
 
 namespace stoker::cpu {
 
@@ -15,17 +18,28 @@ struct RunningSoftmax {
   std::int64_t value_depth;
 };
 
+/// Turns `scores` [keys, columns] into weights, and brings `softmax` to the new maximum. All that
+/// is left is to add the weighted values. A score of -inf changes nothing.
 template <class T>
-struct AttentionKernels {
-  /// Turns `scores` [keys, columns] into weights, and brings `softmax` to the new maximum. All that
-  /// is left is to add the weighted values. A score of -inf changes nothing.
-  void (*absorb)(const RunningSoftmax<T>& softmax, T* scores, std::int64_t keys);
-  /// The dot products of `query` with each of `count` keys. `depth` is a multiple of 16.
-  void (*score)(const T* query, const T* keys, std::int64_t key_stride, std::int64_t count,
-                std::int64_t depth, T* scores);
+void absorb(const RunningSoftmax<T>& softmax, T* scores, std::int64_t keys);
+
+/// Keys or values where they lie in the cache.
+struct CacheRows {
+  const std::byte* data;
+  std::int64_t stride;  ///< In elements.
+  std::int64_t count;
+  std::int64_t width;  ///< A multiple of 16.
 };
 
-template <class T>
-const AttentionKernels<T>& attention_kernels();
+/// Kernels that take a few heads through a cache of one dtype, at the speed of memory. A head has a
+/// dense row of `queries` or `sums`, and a row of `scores` whose `stride` is a multiple of 4.
+struct CacheKernels {
+  void (*score)(const CacheRows& keys, std::int64_t heads, const float* queries, float* scores,
+                std::int64_t stride);
+  void (*add_weighted)(const CacheRows& values, std::int64_t heads, const float* scores,
+                       std::int64_t stride, float* sums);
+};
+
+const CacheKernels& cache_kernels(DType dtype);
 
 }  // namespace stoker::cpu

@@ -56,12 +56,9 @@ HWY_NOINLINE void multiply_tile(const Product<Operand>& p, std::int64_t row, std
 
 template <int kVectors, class Operand>
 HWY_INLINE void multiply_columns(const Product<Operand>& p, std::int64_t column) {
-  std::int64_t row = 0;
-  for (; row + kTileRows <= p.rows; row += kTileRows)
-    multiply_tile<kTileRows, kVectors>(p, row, column);
-  for (; row + 4 <= p.rows; row += 4) multiply_tile<4, kVectors>(p, row, column);
-  for (; row + 2 <= p.rows; row += 2) multiply_tile<2, kVectors>(p, row, column);
-  if (row < p.rows) multiply_tile<1, kVectors>(p, row, column);
+  for_each_tile<kTileRows, 4, 2, 1>(p.rows, [&](std::int64_t row, auto rows) STOKER_INLINE {
+    multiply_tile<rows, kVectors>(p, row, column);
+  });
 }
 
 template <class Operand>

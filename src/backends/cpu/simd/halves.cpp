@@ -12,54 +12,39 @@ HWY_BEFORE_NAMESPACE();
 namespace stoker::cpu::HWY_NAMESPACE {
 namespace {
 
-struct F16 {
-  static HWY_INLINE Vector<float> widen(HalfBits bits) { return widen_f16(bits); }
-  static HWY_INLINE HalfBits narrow(Vector<float> values) {
-    return hn::BitCast(kHalfTag<std::uint16_t>, hn::DemoteTo(kHalfTag<hwy::float16_t>, values));
-  }
-};
+using hwy::bfloat16_t;
+using hwy::float16_t;
+using HalfBits = hn::Vec<decltype(kNarrowTag<std::uint16_t>)>;
 
-struct Bf16 {
-  static HWY_INLINE Vector<float> widen(HalfBits bits) {
-    return as<float>(hn::ShiftLeft<16>(hn::PromoteTo(kTag<std::uint32_t>, bits)));
-  }
-  /// In integers, because AVX-512's own conversion flushes subnormals.
-  static HWY_INLINE HalfBits narrow(Vector<float> values) {
+template <class Half>
+HWY_INLINE HalfBits round_to(Vector<float> values) {
+  if constexpr (std::is_same_v<Half, float16_t>) {
+    return hn::BitCast(kNarrowTag<std::uint16_t>, hn::DemoteTo(kNarrowTag<Half>, values));
+  } else {
+    // In integers, because AVX-512's own conversion flushes subnormals.
     const auto bits = as<std::int32_t>(values);
     const auto rounded = bits + splat(0x7fff) + (hn::ShiftRight<16>(bits) & splat(1));
     const auto is_nan = hn::RebindMask(kTag<std::int32_t>, hn::IsNaN(values));
     const auto high = hn::ShiftRight<16>(hn::IfThenElse(is_nan, bits | splat(0x400000), rounded));
-    return hn::BitCast(kHalfTag<std::uint16_t>, hn::DemoteTo(kHalfTag<std::int16_t>, high));
+    return hn::BitCast(kNarrowTag<std::uint16_t>, hn::DemoteTo(kNarrowTag<std::int16_t>, high));
   }
-};
+}
 
 template <class Half>
 void widen(const std::uint16_t* from, float* to, std::int64_t count) {
-  std::int64_t i = 0;
-  for (; i + kLanes<float> <= count; i += kLanes<float>) {
-    store(Half::widen(hn::LoadU(kHalfTag<std::uint16_t>, from + i)), to + i);
-  }
-  if (const auto rest = static_cast<std::size_t>(count - i); rest > 0) {
-    const HalfBits bits = hn::LoadN(kHalfTag<std::uint16_t>, from + i, rest);
-    hn::StoreN(Half::widen(bits), kTag<float>, to + i, rest);
-  }
+  for_each_step<float>(count, [=](auto step) {
+    step.store(to_f32(hn::BitCast(kNarrowTag<Half>, step.load_narrow(from))), to);
+  });
 }
 
 template <class Half>
 void narrow(const float* from, std::uint16_t* to, std::int64_t count) {
-  std::int64_t i = 0;
-  for (; i + kLanes<float> <= count; i += kLanes<float>) {
-    hn::StoreU(Half::narrow(load(from + i)), kHalfTag<std::uint16_t>, to + i);
-  }
-  if (const auto rest = static_cast<std::size_t>(count - i); rest > 0) {
-    const HalfBits bits = Half::narrow(hn::LoadN(kTag<float>, from + i, rest));
-    hn::StoreN(bits, kHalfTag<std::uint16_t>, to + i, rest);
-  }
+  for_each_step<float>(count, [=](auto step) { step.store(round_to<Half>(step.load(from)), to); });
 }
 
 template <class Half>
 constexpr HalfKernels kKernelsOf{widen<Half>, narrow<Half>};
-constexpr std::array kKernels{kKernelsOf<F16>, kKernelsOf<Bf16>};
+constexpr std::array kKernels{kKernelsOf<float16_t>, kKernelsOf<bfloat16_t>};
 
 }  // namespace
 }  // namespace stoker::cpu::HWY_NAMESPACE

@@ -6,8 +6,6 @@
 #define STOKER_CPU_PANEL_INL
 #endif
 
-#include <hwy/cache_control.h>
-
 #include "backends/cpu/matmul/panels.hpp"
 #include "backends/cpu/simd/vector-inl.hpp"
 

@@ -6,12 +6,14 @@
 #define STOKER_CPU_VECTOR_INL
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 /// Register tiles are arrays, which stay in registers only if their loops disappear.
 #define STOKER_UNROLL _Pragma("GCC unroll 16")
@@ -52,22 +54,44 @@ HWY_INLINE Vector<T> as(V values) {
   return hn::BitCast(kTag<T>, values);
 }
 
-/// 16-bit lanes, as many as a vector has floats.
+/// Lanes of T, as many as a vector has floats.
 template <class T>
-inline constexpr hn::Rebind<T, hn::ScalableTag<float>> kHalfTag;
-using HalfBits = hn::Vec<decltype(kHalfTag<std::uint16_t>)>;
+inline constexpr hn::Rebind<T, hn::ScalableTag<float>> kNarrowTag;
 
-HWY_INLINE Vector<float> widen_f16(HalfBits bits) {
-  const Vector<float> values =
-      hn::PromoteTo(kTag<float>, hn::BitCast(kHalfTag<hwy::float16_t>, bits));
-  if constexpr (HWY_TARGET != HWY_SSE2) return values;
-  // Highway's emulation reads infinity and NaN as large numbers.
-  const Vector<float> special = hn::Or(values, as<float>(splat(0x7f800000)));
-  return hn::IfThenElse(hn::Abs(values) > splat(65504.0F), special, values);
+/// From float, hwy::float16_t or hwy::bfloat16_t.
+template <class V>
+HWY_INLINE Vector<float> to_f32(V stored) {
+  using Stored = hn::TFromV<V>;
+  if constexpr (std::is_same_v<Stored, float>) {
+    return stored;
+  } else if constexpr (std::is_same_v<Stored, hwy::float16_t> && HWY_TARGET == HWY_SSE2) {
+    // Highway's emulation reads infinity and NaN as large numbers.
+    const Vector<float> values = hn::PromoteTo(kTag<float>, stored);
+    const Vector<float> special = hn::Or(values, as<float>(splat(0x7f800000)));
+    return hn::IfThenElse(hn::Abs(values) > splat(65504.0F), special, values);
+  } else {
+    return hn::PromoteTo(kTag<float>, stored);
+  }
+}
+
+template <class Stored>
+HWY_INLINE Vector<float> load_as_f32(const Stored* from) {
+  return to_f32(hn::LoadU(kNarrowTag<Stored>, from));
 }
 
 HWY_INLINE Vector<float> load_f16(const std::uint16_t* from) {
-  return widen_f16(hn::LoadU(kHalfTag<std::uint16_t>, from));
+  return load_as_f32(reinterpret_cast<const hwy::float16_t*>(from));
+}
+
+/// Covers `count` items with as many tiles of each size in turn as fit, calling `body(first, size)`
+/// with the size as a constant. The last size is 1.
+template <int... kSizes, class Body>
+HWY_INLINE void for_each_tile(std::int64_t count, const Body& body) {
+  std::int64_t first = 0;
+  const auto cover = [&](auto size) STOKER_INLINE {
+    for (; first + size <= count; first += size) body(first, size);
+  };
+  (cover(std::integral_constant<int, kSizes>()), ...);
 }
 
 /// Calls `body(row, vector)` on each place of a register tile.
@@ -99,8 +123,12 @@ struct WholeStep {
     return hn::LoadU(kTag<T>, array + index);
   }
   template <class T>
-  HWY_INLINE void store(Vector<T> values, T* array) const {
-    hn::StoreU(values, kTag<T>, array + index);
+  HWY_INLINE auto load_narrow(const T* array) const {
+    return hn::LoadU(kNarrowTag<T>, array + index);
+  }
+  template <class V>
+  HWY_INLINE void store(V values, hn::TFromV<V>* array) const {
+    hn::StoreU(values, hn::DFromV<V>(), array + index);
   }
 };
 
@@ -114,8 +142,12 @@ struct TailStep {
     return hn::LoadNOr(splat(padding), kTag<T>, array + index, count);
   }
   template <class T>
-  HWY_INLINE void store(Vector<T> values, T* array) const {
-    hn::StoreN(values, kTag<T>, array + index, count);
+  HWY_INLINE auto load_narrow(const T* array) const {
+    return hn::LoadN(kNarrowTag<T>, array + index, count);
+  }
+  template <class V>
+  HWY_INLINE void store(V values, hn::TFromV<V>* array) const {
+    hn::StoreN(values, hn::DFromV<V>(), array + index, count);
   }
 };
 
