@@ -152,6 +152,13 @@ def test_shards(hub, tmp_path, assert_loads):
     assert not hub.requests
 
 
+def test_one_gguf_file_of_a_repository(hub):
+    hub.files["small/tiny.gguf"] = b"GGUF\x09\0\0\0"
+    with pytest.raises(stoker.Error, match=r"small/tiny\.gguf: GGUF version 9"):
+        stoker.Model(f"{NAME}/small/tiny.gguf")
+    assert hub.downloads() == ["small/tiny.gguf"]
+
+
 def test_a_download_goes_on_where_the_connection_broke(hub, assert_loads):
     hub.bytes_per_reply = 100_000
     assert_loads()

@@ -23,10 +23,12 @@ bool has_weights(const Repository& repository) {
 
 /// transformers caches a model and its tokenizer apart, so either may be there alone.
 bool is_complete(const Repository& repository) {
-  const bool tokenizer_settled = repository.has_cached("tokenizer.json") ||
-                                 repository.is_known_to_lack("tokenizer.json") ||
-                                 Repository::offline();
-  return tokenizer_settled && repository.has_cached("config.json") && has_weights(repository);
+  const auto is_settled = [&](std::string_view file) {
+    return repository.has_cached(file) || repository.is_known_to_lack(file) ||
+           Repository::offline();
+  };
+  return repository.has_cached("config.json") && is_settled("tokenizer.json") &&
+         is_settled("tokenizer_config.json") && has_weights(repository);
 }
 
 void fetch_weights(Repository& repository, std::string_view source) {
@@ -44,8 +46,8 @@ void fetch_weights(Repository& repository, std::string_view source) {
 void fetch_folder(Repository& repository, std::string_view source) {
   fetch_needed(repository, source, "config.json");
   if (!Repository::offline()) {
-    for (const char* file : {"generation_config.json", "tokenizer_config.json",
-                             "special_tokens_map.json", "chat_template.jinja", "tokenizer.json"}) {
+    for (const char* file : {"generation_config.json", "special_tokens_map.json",
+                             "chat_template.jinja", "tokenizer_config.json", "tokenizer.json"}) {
       repository.fetch(file);
     }
   }

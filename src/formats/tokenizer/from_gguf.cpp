@@ -103,7 +103,6 @@ void read_byte_level(const Setting& metadata, Pipeline& pipeline) {
 }
 
 void read_sentencepiece(const Setting& metadata, Pipeline& pipeline) {
-  metadata["tokenizer.ggml.pre"].allow_only("default");
   pipeline.normalizers = {replacing(" ", kSpaceMark)};
   pipeline.bpe.add_merges_by_score(metadata["tokenizer.ggml.scores"]);
   pipeline.bpe_options.fuse_unknown = true;
