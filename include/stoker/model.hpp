@@ -65,7 +65,8 @@ struct GenerateOptions {
   std::int64_t top_k = 0;  ///< 0 keeps all.
   double top_p = 1;
   std::uint64_t seed = 0;
-  /// Gets the text as it grows, always in whole UTF-8 characters. It may throw to end the call.
+  /// Gets the text as it grows, always in whole UTF-8 characters. It may throw to end the call,
+  /// but must not run this model.
   std::function<void(std::string_view)> on_text{};
 };
 

@@ -26,11 +26,22 @@ std::optional<Encoding> main_dtype(const formats::StoredTensors& tensors) {
   return std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
-/// The format with blocks of 32 that is nearest in size, without being smaller.
-Format with_short_blocks(Format format) {
-  const BlockSize block = block_size(format);
-  const BlockSize small = block_size(Format::q4_0);
-  return block.bytes * small.weights <= small.bytes * block.weights ? Format::q4_0 : Format::q8_0;
+double bytes_per_weight(Encoding encoding) {
+  const BlockSize block = formats::block_size(encoding);
+  return static_cast<double>(block.bytes) / static_cast<double>(block.weights);
+}
+
+bool is_finer(Encoding a, Encoding b) { return bytes_per_weight(a) > bytes_per_weight(b); }
+
+/// `wanted` if rows of `inputs` are whole blocks of it, else the next format with blocks of 32.
+Encoding fitted(std::optional<Encoding> wanted, Encoding stored, std::int64_t inputs) {
+  const auto fits = [&](Encoding encoding) {
+    return inputs % formats::block_size(encoding).weights == 0;
+  };
+  if (wanted && fits(*wanted)) return *wanted;
+  if (wanted && fits(Format::q4_0))
+    return is_finer(*wanted, Format::q4_0) ? Format::q8_0 : Format::q4_0;
+  return is_usable(stored) ? stored : DType::f32;
 }
 
 }  // namespace
@@ -46,15 +57,12 @@ WeightTypes::WeightTypes(const formats::StoredTensors& tensors,
 }
 
 Encoding WeightTypes::of_matrix(Encoding stored, std::int64_t inputs) const {
-  const auto fits = [&](Encoding encoding) {
-    return inputs % formats::block_size(encoding).weights == 0;
-  };
-  if (target_) {
-    if (fits(*target_)) return *target_;
-    const Format shorter = with_short_blocks(std::get<Format>(*target_));
-    if (fits(shorter)) return shorter;
-  }
-  return is_usable(stored) ? stored : DType::f32;
+  return fitted(target_, stored, inputs);
+}
+
+Encoding WeightTypes::of_output(Encoding stored, std::int64_t inputs) const {
+  if (!target_ || !is_finer(Format::q6_k, *target_)) return of_matrix(stored, inputs);
+  return is_finer(stored, Format::q6_k) ? fitted(Format::q6_k, stored, inputs) : stored;
 }
 
 }  // namespace stoker::models

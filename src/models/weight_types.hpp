@@ -23,6 +23,9 @@ class WeightTypes {
   }
   /// For a matrix that is stored as `stored`, and multiplies vectors of length `inputs`.
   [[nodiscard]] formats::Encoding of_matrix(formats::Encoding stored, std::int64_t inputs) const;
+  /// The same for the matrix that gives the logits, whose errors no later layer evens out. It is
+  /// not quantised to less than q6_k.
+  [[nodiscard]] formats::Encoding of_output(formats::Encoding stored, std::int64_t inputs) const;
 
  private:
   std::optional<formats::Encoding> target_;  ///< Absent if a quantised file is kept as it is.

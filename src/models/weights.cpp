@@ -124,20 +124,22 @@ class Loader {
     const std::string input_name = names_.embedding + ".weight";
     const std::string output_name = names_.output + ".weight";
     const Dims shape{config_.vocabulary, config_.width};
-    const auto load = [&](const StoredTensor& matrix) {
-      return packed({&matrix, 1}, types_.of_matrix(matrix.encoding, config_.width), false);
+    const auto load = [&](const StoredTensor& matrix, bool gives_logits) {
+      const Encoding encoding = gives_logits ? types_.of_output(matrix.encoding, config_.width)
+                                             : types_.of_matrix(matrix.encoding, config_.width);
+      return packed({&matrix, 1}, encoding, false);
     };
     const bool tied = config_.tied_embeddings;
     const bool output_only = tied && !unused_.contains(input_name) && unused_.contains(output_name);
     const StoredTensor input = take(output_only ? output_name : input_name, shape);
-    PackedWeight weight = load(input);
+    PackedWeight weight = load(input, tied);
     weights_.embedding = as_table(weight);
     if (!tied || unused_.contains(output_name)) {
       const StoredTensor output = take(output_name, shape);
       if (tied && have_same_content(input, output)) {
         advance(output.bytes());
       } else {
-        weight = load(output);
+        weight = load(output, true);
       }
     }
     weights_.output.weights = {weight};

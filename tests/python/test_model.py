@@ -86,10 +86,13 @@ def test_narrow_types_stay_close_in_prefill_and_decode(
     assert np.all(rows.max(axis=1) - rows[range(16), tokens] < 0.1)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "for_short_rows"),
-    [("q4_0", "q4_0"), ("q8_0", "q8_0"), ("q4_k", "q4_0"), ("q6_k", "q8_0")],
-)
+def expected_format(dtype, columns, gives_logits):
+    if gives_logits and dtype.startswith("q4"):
+        dtype = "q6_k"
+    return dtype if columns % 256 == 0 else {"q4_k": "q4_0", "q6_k": "q8_0"}.get(dtype, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["q4_0", "q8_0", "q4_k", "q6_k"])
 @pytest.mark.parametrize(
     ("variant", "sizes"),
     [
@@ -98,14 +101,14 @@ def test_narrow_types_stay_close_in_prefill_and_decode(
         ("gpt2", {}),
     ],
 )
-def test_quantising_while_loading(tmp_path, device, variant, sizes, dtype, for_short_rows):
+def test_quantising_while_loading(tmp_path, device, variant, sizes, dtype):
     reference = checkpoints.save(tmp_path, variant, **sizes)
     for name, parameter in reference.named_parameters():
         if parameter.ndim == 1 or "wpe" in name:
             continue
         rows = parameter.detach().T if ".h." in name else parameter.detach()
         if rows.shape[1] % 32 == 0:
-            used = dtype if rows.shape[1] % 256 == 0 else for_short_rows
+            used = expected_format(dtype, rows.shape[1], parameter is reference.lm_head.weight)
             blocks = stoker.ops.quantize(rows, format=used)
             rows.copy_(torch.tensor(stoker.ops.dequantize(blocks, format=used).numpy()))
 

@@ -53,3 +53,11 @@ def test_chat_prompt():
 def test_a_chat_answer_is_sensible(device, dtype):
     model = stoker.Model(SMOLLM2, device, dtype)
     assert "Paris" in model.generate(model.encode_chat(QUESTION), max_tokens=16)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "q4_0"])
+def test_peak_memory(command, dtype):
+    options = ["--device", "cpu", "--dtype", dtype, "--generate", 1, "--repetitions", 1]
+    report = command.json("bench", "model", SMOLLM2, *options)
+    allowed = 1.15 * report["weight_bytes"] + report["cache_bytes"] + 150e6
+    assert report["weight_bytes"] < report["peak_host_bytes"] < allowed
