@@ -19,9 +19,11 @@ stoker_glob(kernel_sources
   src/runtime/*.cpp)
 stoker_library(stoker ALIAS stoker SOURCES ${kernel_sources})
 target_link_libraries(stoker PRIVATE fmt::fmt hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
+stoker_precompile(stoker)
 
 stoker_glob(cpu_sources src/backends/cpu/*.cpp)
-set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(${cpu_sources} PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_PRECOMPILE_HEADERS ON)
 
 stoker_glob(cuda_sources src/backends/cuda/*.cu src/backends/cuda/*.cuh src/ops/quant/*.hpp)
 stoker_embed(stoker NAMESPACE stoker::cuda HEADER backends/cuda/sources.hpp FILES ${cuda_sources})
@@ -33,15 +35,17 @@ if(STOKER_MODELS)
     PUBLIC stoker
     PRIVATE fmt::fmt nlohmann_json::nlohmann_json PCRE2::8BIT utf8proc::utf8proc CURL::headers
             Threads::Threads ${CMAKE_DL_LIBS})
+  stoker_precompile(stoker_models <nlohmann/json.hpp>)
 
   stoker_glob(command_sources cli/*.cpp)
   stoker_executable(stoker_command ${command_sources})
   set_target_properties(stoker_command PROPERTIES OUTPUT_NAME stoker)
   target_compile_definitions(stoker_command PRIVATE STOKER_VERSION="${PROJECT_VERSION}")
   # Optimising the argument parser would only slow the build.
-  set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
   target_link_libraries(stoker_command
     PRIVATE stoker_models fmt::fmt nlohmann_json::nlohmann_json CLI11::CLI11)
+  stoker_precompile(stoker_command <nlohmann/json.hpp>)
   install(TARGETS stoker_command)
 endif()
 

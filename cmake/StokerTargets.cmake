@@ -50,6 +50,16 @@ function(stoker_configure target folder)
     INSTALL_RPATH "${lib};${lib}/stoker")
 endfunction()
 
+# Compiles the common headers, and any others given, once for all of `target`, which saves about a
+# second a file. Not where the compile commands are exported: clang's tools cannot read the result.
+function(stoker_precompile target)
+  if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+    target_precompile_headers(${target} PRIVATE
+      <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory> <mutex> <optional> <span>
+      <string> <variant> <vector> <fmt/core.h> ${ARGN})
+  endif()
+endfunction()
+
 function(stoker_executable target)
   add_executable(${target} ${ARGN})
   stoker_configure(${target} ${CMAKE_INSTALL_BINDIR})
