@@ -23,8 +23,9 @@ class Blocking : public OnEachTarget {
   /// From -limit to limit, times `unit`.
   Tensor whole_numbers(const Dims& shape, int limit, float unit = 1) {
     std::vector<float> values(element_count(shape));
-    for (float& value : values)
+    for (float& value : values) {
       value = unit * static_cast<float>(static_cast<int>(random_() % (2 * limit + 1)) - limit);
+    }
     return Tensor::from_host(device(), shape, values);
   }
 

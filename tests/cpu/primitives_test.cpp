@@ -32,10 +32,11 @@ std::vector<float> all_kinds_of_float() {
 }
 
 double ulps_between(float actual, double exact) {
+  constexpr double kWrong = std::numeric_limits<double>::infinity();
   const auto rounded = static_cast<float>(exact);
-  if (std::isnan(exact)) return std::isnan(actual) ? 0 : Limits::infinity();
-  if (std::isnan(actual) || std::signbit(actual) != std::signbit(exact)) return Limits::infinity();
-  if (std::isinf(rounded)) return actual == rounded ? 0 : Limits::infinity();
+  if (std::isnan(exact)) return std::isnan(actual) ? 0 : kWrong;
+  if (std::isnan(actual) || std::signbit(actual) != std::signbit(exact)) return kWrong;
+  if (std::isinf(rounded)) return actual == rounded ? 0 : kWrong;
   const double ulp = std::ldexp(1.0, std::ilogb(std::max(std::abs(rounded), Limits::min())) - 23);
   return std::abs(actual - exact) / ulp;
 }

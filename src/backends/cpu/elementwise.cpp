@@ -15,6 +15,8 @@ using expr::Graph;
 using expr::Node;
 using expr::Primitive;
 
+constexpr std::int64_t kLongestTile = 512;
+
 /// Holds a tile for each node of a graph, and evaluates the graph on them.
 template <class T>
 class Evaluator {
@@ -54,7 +56,6 @@ class Evaluator {
   static constexpr std::int64_t kLine = kCacheLine / sizeof(T);
   /// Half of a small L1, which gives the largest graph one cache line a node.
   static constexpr std::int64_t kCapacity = Graph::kMaxNodes * kLine;
-  static constexpr std::int64_t kLongestTile = 512;
 
   T* tile(std::size_t node) { return &tiles_[node * tile_]; }
 
@@ -102,7 +103,8 @@ template <class T>
                    evaluator.evaluate(inputs.data(), run_of(out, nest, 0, index), count);
                  });
   };
-  parallel_for(threads_of(call), nest.count(), graph.nodes.size() > 4 ? grain_for(4) : grain_for(1),
+  const std::int64_t passes = std::ssize(graph.nodes) - static_cast<std::int64_t>(graph.inputs);
+  parallel_for(threads_of(call), nest.count(), round_up(grain_for(passes), kLongestTile),
                run_range);
 }
 

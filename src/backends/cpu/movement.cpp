@@ -48,13 +48,10 @@ void look_up(const Call& call, const Fetch& fetch) {
   const LoopNest id_nest(ids.shape(), {ids.strides()});
   const Lines out(call.output(), -1);
   const std::int64_t vocabulary = call.input(0).shape()[0];
-  parallel_for(threads_of(call), out.count(), grain_for(out.length()),
-               [&](std::int64_t begin, std::int64_t end, int /*worker*/) {
-                 for (std::int64_t i = begin; i < end; ++i) {
-                   fetch(checked_index(run_of(ids, id_nest, 0, i), vocabulary, "embedding: id"),
-                         out[i]);
-                 }
-               });
+  parallel_for_each(
+      threads_of(call), out.count(), grain_for(out.length()), [&](std::int64_t i, int /*worker*/) {
+        fetch(checked_index(run_of(ids, id_nest, 0, i), vocabulary, "embedding: id"), out[i]);
+      });
 }
 
 std::optional<Format> table_format(const Call& call) {

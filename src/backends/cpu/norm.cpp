@@ -26,24 +26,24 @@ class Norm : public Job {
   }
 
   void run() const {
-    const T* weight = read_if_given(norm_.weight, weight_);
-    const T* bias = read_if_given(norm_.bias, bias_);
-    parallel_for(threads(), x_.count(), grain_for(width_),
-                 [&](std::int64_t begin, std::int64_t end, int worker) {
-                   for (std::int64_t row = begin; row < end; ++row) {
-                     const T* x = read(x_[row], width_, values_[worker]);
-                     if (residual_) x = add_residual(x, row, worker);
-                     const Line out = y_[row];
-                     T* y = staging_for(out, values_[worker]);
-                     normalize(x, y, weight, bias);
-                     write(y, out, width_);
-                   }
-                 });
+    const T* weight = copy_if_given(norm_.weight, weight_);
+    const T* bias = copy_if_given(norm_.bias, bias_);
+    parallel_for_each(threads(), x_.count(), grain_for(width_), [&](std::int64_t row, int worker) {
+      const T* x = read(x_[row], width_, values_[worker]);
+      if (residual_) x = add_residual(x, row, worker);
+      const Line out = y_[row];
+      T* y = staging_for(out, values_[worker]);
+      normalize(x, y, weight, bias);
+      write(y, out, width_);
+    });
   }
 
  private:
-  const T* read_if_given(const Tensor& vector, T* buffer) const {
-    return vector.defined() ? read(Line::along(vector, 0), width_, buffer) : nullptr;
+  /// A copy, since for a single row an output may be this very vector.
+  const T* copy_if_given(const Tensor& vector, T* buffer) const {
+    if (!vector.defined()) return nullptr;
+    convert(Line::along(vector, 0), Line::over(buffer), width_);
+    return buffer;
   }
 
   /// Writes the sum, and gives it as it was rounded.
@@ -61,7 +61,7 @@ class Norm : public Job {
     T mean = 0;
     if (norm_.centred) {
       // A large mean is itself rounded, so what is left of it is found and taken off as well.
-      kernels_.normalize(x, y, width_, kernels_.sum(x, width_, 0) / count, 1, nullptr, nullptr);
+      kernels_.rescale(x, y, width_, 1, kernels_.sum(x, width_, 0) / count);
       x = y;
       mean = kernels_.sum(x, width_, 0) / count;
     }
@@ -95,17 +95,14 @@ class Softmax : public Job {
   void run() const {
     const RowKernels<T>& kernels = row_kernels<T>();
     const std::int64_t width = x_.length();
-    parallel_for(threads(), x_.count(), grain_for(width),
-                 [&](std::int64_t begin, std::int64_t end, int worker) {
-                   for (std::int64_t row = begin; row < end; ++row) {
-                     const T* x = read(x_[row], width, values_[worker]);
-                     const Line out = y_[row];
-                     T* y = staging_for(out, values_[worker]);
-                     const T total = kernels.exponentiate(x, y, width, kernels.maximum(x, width));
-                     kernels.normalize(y, y, width, 0, 1 / total, nullptr, nullptr);
-                     write(y, out, width);
-                   }
-                 });
+    parallel_for_each(threads(), x_.count(), grain_for(width), [&](std::int64_t row, int worker) {
+      const T* x = read(x_[row], width, values_[worker]);
+      const Line out = y_[row];
+      T* y = staging_for(out, values_[worker]);
+      const T total = kernels.exponentiate(x, y, width, kernels.maximum(x, width));
+      kernels.rescale(y, y, width, 1 / total);
+      write(y, out, width);
+    });
   }
 
  private:

@@ -63,12 +63,9 @@ void convert_lines(const Call& call) {
   const Format format = *call.options<Options>().format;
   const Lines from(call.input(0), -1);
   const Lines to(call.output(), -1);
-  parallel_for(threads_of(call), from.count(), grain_for(from.length()),
-               [&](std::int64_t begin, std::int64_t end, int /*worker*/) {
-                 for (std::int64_t i = begin; i < end; ++i) {
-                   kConvertLine(format, from[i], to[i], from.length());
-                 }
-               });
+  parallel_for_each(
+      threads_of(call), from.count(), grain_for(from.length()),
+      [&](std::int64_t i, int /*worker*/) { kConvertLine(format, from[i], to[i], from.length()); });
 }
 
 }  // namespace

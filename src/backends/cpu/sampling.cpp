@@ -93,12 +93,10 @@ void argmax(const Call& call) {
   const Lines x(call.input(0),
                 resolve_axis(call.options<ArgmaxOptions>().dim, call.input(0).shape()));
   const LoopNest results(out.shape(), {out.strides()});
-  parallel_for(threads_of(call), x.count(), grain_for(x.length()),
-               [&](std::int64_t begin, std::int64_t end, int /*worker*/) {
-                 for (std::int64_t i = begin; i < end; ++i) {
-                   write_index(best_of<T>(x[i], x.length()).index, run_of(out, results, 0, i));
-                 }
-               });
+  parallel_for_each(threads_of(call), x.count(), grain_for(x.length()),
+                    [&](std::int64_t i, int /*worker*/) {
+                      write_index(best_of<T>(x[i], x.length()).index, run_of(out, results, 0, i));
+                    });
 }
 
 template <class T>
@@ -112,10 +110,8 @@ class Topk : public Job {
         indices_(call.output(1), axis_) {}
 
   void run() const {
-    parallel_for(threads(), x_.count(), grain_for(x_.length()),
-                 [&](std::int64_t begin, std::int64_t end, int worker) {
-                   for (std::int64_t row = begin; row < end; ++row) select(row, worker);
-                 });
+    parallel_for_each(threads(), x_.count(), grain_for(x_.length()),
+                      [&](std::int64_t row, int worker) { select(row, worker); });
   }
 
  private:
@@ -149,12 +145,9 @@ class Sampler : public Job {
         out_(Line::along(call.output(), 0)) {}
 
   void run() const {
-    parallel_for(threads(), logits_.count(), grain_for(vocabulary_),
-                 [&](std::int64_t begin, std::int64_t end, int worker) {
-                   for (std::int64_t row = begin; row < end; ++row) {
-                     write_index(draw(row, worker), out_.from(row));
-                   }
-                 });
+    parallel_for_each(
+        threads(), logits_.count(), grain_for(vocabulary_),
+        [&](std::int64_t row, int worker) { write_index(draw(row, worker), out_.from(row)); });
   }
 
  private:
@@ -181,31 +174,37 @@ class Sampler : public Job {
 
     const T* logits = read(logits_[row], vocabulary_, buffer_[worker]);
     T* weights = weights_[worker];
-    row_kernels<T>().normalize(logits, weights, vocabulary_, best.value, coldness, nullptr,
-                               nullptr);
+    row_kernels<T>().rescale(logits, weights, vocabulary_, coldness, best.value);
     row_kernels<T>().exponentiate(weights, weights, vocabulary_, 0);
 
-    Entries kept;
+    const Entries kept = keep(logits, weights, top_k, top_p, entries_[worker]);
+    if (kept.empty()) return best.index;
+    const auto uniform = element<double>(Line::along(sample_.uniform, 0), row);
+    return kept[crossing(kept, weights, uniform * weight_of(kept, weights), std::greater())].index;
+  }
+
+  /// The tokens that top-k and then top-p leave, in vocabulary order.
+  Entries keep(const T* logits, const T* weights, std::int64_t top_k, double top_p,
+               Entry<T>* entries) const {
+    Entries ranked;
     double total = 0;
     if (top_k > 0 && top_k < vocabulary_) {
-      kept = select_best(logits, vocabulary_, top_k, entries_[worker]);
-      total = weight_of(kept, weights);
-    } else {
+      ranked = select_best(logits, vocabulary_, top_k, entries);
+      total = weight_of(ranked, weights);
+    } else if (top_p < 1) {
       total = std::accumulate(weights, weights + vocabulary_, 0.0);
       // Tokens lighter than this weigh less than 1 - top_p together, so they need no sorting.
-      const double floor = total * (1 - top_p) / static_cast<double>(vocabulary_) / 2;
-      kept = heavier_than(floor, logits, weights, entries_[worker]);
-      if (top_p < 1) std::sort(kept.begin(), kept.end());
+      const double floor = total * (1 - top_p) / static_cast<double>(2 * vocabulary_);
+      ranked = heavier_than(floor, logits, weights, entries);
+      std::sort(ranked.begin(), ranked.end());
+    } else {
+      return heavier_than(0, logits, weights, entries);
     }
-    if (kept.empty()) return best.index;
-    if (top_p < 1)
-      kept = kept.first(crossing(kept, weights, top_p * total, std::greater_equal()) + 1);
-    if (!std::ranges::is_sorted(kept, {}, &Entry<T>::index))
-      std::ranges::sort(kept, {}, &Entry<T>::index);
-
-    const double target =
-        element<double>(Line::along(sample_.uniform, 0), row) * weight_of(kept, weights);
-    return kept[crossing(kept, weights, target, std::greater())].index;
+    if (top_p < 1 && !ranked.empty()) {
+      ranked = ranked.first(crossing(ranked, weights, top_p * total, std::greater_equal()) + 1);
+    }
+    std::ranges::sort(ranked, {}, &Entry<T>::index);
+    return ranked;
   }
 
   Entries heavier_than(double floor, const T* logits, const T* weights, Entry<T>* entries) const {

@@ -39,8 +39,9 @@ class HeadRows {
       convert(at(batch, head, row), Line::over(to), count * width_);
       return;
     }
-    for (std::int64_t i = 0; i < count; ++i)
+    for (std::int64_t i = 0; i < count; ++i) {
       convert(at(batch, head, row + i), Line::over(to + i * width_), width_);
+    }
   }
 
  private:

@@ -33,12 +33,10 @@ class Rope : public Job {
                values_[worker]);
       }
     };
-    parallel_for(threads(), sequences * length, grain_for(heads_each * depth_),
-                 [&](std::int64_t begin, std::int64_t end, int worker) {
-                   for (std::int64_t token = begin; token < end; ++token) {
-                     rotate_token(token / length, token % length, worker);
-                   }
-                 });
+    parallel_for_each(threads(), sequences * length, grain_for(heads_each * depth_),
+                      [&](std::int64_t token, int worker) {
+                        rotate_token(token / length, token % length, worker);
+                      });
   }
 
  private:

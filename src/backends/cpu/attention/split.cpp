@@ -2,6 +2,7 @@
 // reads its keys and values once for all the heads that share them, and the parts are merged.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "backends/cpu/attention/operands.hpp"
 #include "backends/cpu/families.hpp"
@@ -20,8 +21,9 @@ class SplitAttention : public Job {
     const ops::AttentionCall attention(call);
     if (attention.queries != 1) return "it takes one query a head";
     if (attention.mask.defined()) return "it takes no mask";
-    if (!has_dense_rows(attention.k) || !has_dense_rows(attention.v))
+    if (!has_dense_rows(attention.k) || !has_dense_rows(attention.v)) {
       return "it takes a cache with dense rows";
+    }
     const bool whole_vectors =
         attention.depth > 0 && attention.depth % 16 == 0 && attention.value_depth % 16 == 0;
     return whole_vectors ? nullptr : "it takes head sizes that are multiples of 16";
@@ -37,16 +39,11 @@ class SplitAttention : public Job {
     const std::int64_t groups = operands_.batch * operands_.kv_heads;
     const std::int64_t part_cost =
         std::min(longest, kPartKeys) * operands_.group * (operands_.depth + operands_.value_depth);
-    parallel_for(threads(), groups * parts, grain_for(part_cost),
-                 [&](std::int64_t begin, std::int64_t end, int worker) {
-                   for (std::int64_t task = begin; task < end; ++task)
-                     attend(task / parts, task % parts, worker);
-                 });
-    parallel_for(threads(), groups * operands_.group, grain_for(parts * operands_.value_depth),
-                 [&](std::int64_t begin, std::int64_t end, int worker) {
-                   for (std::int64_t head = begin; head < end; ++head)
-                     merge(head, parts, merged_[worker]);
-                 });
+    parallel_for_each(
+        threads(), groups * parts, grain_for(part_cost),
+        [&](std::int64_t task, int worker) { attend(task / parts, task % parts, worker); });
+    parallel_for_each(threads(), groups * operands_.group, grain_for(parts * operands_.value_depth),
+                      [&](std::int64_t head, int worker) { merge(head, parts, merged_[worker]); });
   }
 
  private:
@@ -99,8 +96,8 @@ class SplitAttention : public Job {
       convert(operands_.q_rows.at(first.batch, first.head + i, 0), Line::over(queries + i * depth),
               depth);
     }
-    row_kernels_.normalize(queries, queries, operands_.group * depth, 0,
-                           static_cast<float>(operands_.scale), nullptr, nullptr);
+    row_kernels_.rescale(queries, queries, operands_.group * depth,
+                         static_cast<float>(operands_.scale));
     kernels_.score(rows_of(operands_.k_rows, first.batch, kv_head, keys), operands_.group, queries,
                    scores_[worker], kPartKeys);
   }
@@ -114,8 +111,9 @@ class SplitAttention : public Job {
   void merge(std::int64_t head, std::int64_t parts, float* y) const {
     const std::int64_t depth = operands_.value_depth;
     float maximum = std::numeric_limits<float>::lowest();
-    for (std::int64_t part = 0; part < parts; ++part)
+    for (std::int64_t part = 0; part < parts; ++part) {
       maximum = std::max(maximum, partials_[slot(head, part)].maximum);
+    }
     float total = 0;
     std::fill_n(y, depth, 0);
     for (std::int64_t part = 0; part < parts; ++part) {
@@ -124,7 +122,7 @@ class SplitAttention : public Job {
       total += weight * partial.total;
       row_kernels_.normalize(sums_ + slot(head, part) * depth, y, depth, 0, weight, nullptr, y);
     }
-    row_kernels_.normalize(y, y, depth, 0, total == 0 ? 0 : 1 / total, nullptr, nullptr);
+    row_kernels_.rescale(y, y, depth, total == 0 ? 0 : 1 / total);
     write(y, operands_.out_rows.at(head / operands_.heads, head % operands_.heads, 0), depth);
   }
 

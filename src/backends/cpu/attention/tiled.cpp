@@ -88,8 +88,9 @@ class QueryTile {
                  .b_depth_stride = kStride,
                  .c = memory_.scores,
                  .c_row_stride = kStride});
-    for (std::int64_t key = 0; key < count; ++key)
+    for (std::int64_t key = 0; key < count; ++key) {
       operands_.cap(memory_.scores + key * kStride, columns_);
+    }
     for (std::int64_t i = 0; i < count_; ++i) {
       operands_.add_slope(queries_[i], keys, memory_.scores + i, kStride);
       operands_.add_mask(queries_[i], keys, memory_.scores + i, kStride, memory_.rows);
@@ -145,8 +146,9 @@ class QueryTile {
         T& value = memory_.rows[key * operands_.value_depth + d];
         if (std::isfinite(value)) continue;
         for (std::int64_t i = 0; i < count_; ++i) {
-          if (memory_.scores[key * kStride + i] != kHidden<T>)
+          if (memory_.scores[key * kStride + i] != kHidden<T>) {
             memory_.sums[d * kStride + i] += value;
+          }
         }
         value = 0;
       }
@@ -182,20 +184,16 @@ class TiledAttention : public Job {
 
   void run() const {
     const std::int64_t tiles = ceil_div(operands_.queries * operands_.group, kTileQueries);
-    parallel_for(threads(), operands_.batch * operands_.kv_heads * tiles,
-                 grain_for(operands_.capacity * widest_ * 8),
-                 [&](std::int64_t begin, std::int64_t end, int worker) {
-                   const TileMemory<T> memory{queries_[worker], sums_[worker], scores_[worker],
-                                              rows_[worker]};
-                   for (std::int64_t task = begin; task < end; ++task) {
-                     const std::int64_t head = task / tiles;
-                     // Under a causal mask the last tiles are the longest, so they start first.
-                     const std::int64_t tile = tiles - 1 - task % tiles;
-                     QueryTile<T>(operands_, memory, head / operands_.kv_heads,
-                                  head % operands_.kv_heads, tile * kTileQueries)
-                         .run();
-                   }
-                 });
+    const auto run_tile = [&](std::int64_t task, int worker) {
+      const std::int64_t sequence = task / tiles / operands_.kv_heads;
+      const std::int64_t kv_head = task / tiles % operands_.kv_heads;
+      // Under a causal mask the last tiles are the longest, so they start first.
+      const std::int64_t first = (tiles - 1 - task % tiles) * kTileQueries;
+      const TileMemory<T> memory{queries_[worker], sums_[worker], scores_[worker], rows_[worker]};
+      QueryTile<T>(operands_, memory, sequence, kv_head, first).run();
+    };
+    parallel_for_each(threads(), operands_.batch * operands_.kv_heads * tiles,
+                      grain_for(operands_.capacity * widest_ * 8), run_tile);
   }
 
  private:

@@ -50,8 +50,8 @@ class Pool {
  public:
   static Pool& instance() {
     // Never destroyed: a static tensor may be released after this library's destructors have run.
-    static Pool* const kPool = new Pool;
-    return *kPool;
+    static Pool& pool = *new Pool;
+    return pool;
   }
 
   void* allocate(std::size_t bytes) {

@@ -48,6 +48,14 @@ void parallel_for(int threads, std::int64_t count, std::int64_t grain, const Bod
   run_on_team({count, grain, &body, call}, threads);
 }
 
+/// The same, calling `body(index, worker)` on each index.
+template <class Body>
+void parallel_for_each(int threads, std::int64_t count, std::int64_t grain, const Body& body) {
+  parallel_for(threads, count, grain, [&](std::int64_t begin, std::int64_t end, int worker) {
+    for (std::int64_t index = begin; index < end; ++index) body(index, worker);
+  });
+}
+
 /// A grain of a few microseconds, ten times what handing it to another thread costs, for items
 /// that each take a simple pass over `elements`.
 constexpr std::int64_t grain_for(std::int64_t elements) {

@@ -60,8 +60,9 @@ class Operands {
   std::optional<ops::MatmulCall> batch_;
 };
 
-/// A task takes a block of rows through a few strips. For each stretch of K it converts those rows
-/// once, and each strip once, into arrays that stay in L2 and L1.
+/// A task is some rows times a strip, and a worker takes a few that share their rows as a block.
+/// For each stretch of K it converts those rows once, and each strip once, into arrays that stay in
+/// L2 and L1.
 template <class Operand>
 class FloatMatmul : public Job {
  public:
@@ -69,20 +70,14 @@ class FloatMatmul : public Job {
       : Job(call), operands_(describe(call)) {}
 
   void run() const {
-    parallel_for(
-        threads(), tasks_, strips_at_once_, [&](std::int64_t begin, std::int64_t end, int worker) {
-          while (begin < end) {
-            const std::int64_t row = begin / strips_ % row_blocks_ * block_rows_;
-            const Block block{
-                .product = begin / strips_ / row_blocks_,
-                .row = row,
-                .rows = std::min(block_rows_, operands_.rows - row),
-                .strip = begin % strips_,
-                .strips = std::min({strips_at_once_, strips_ - begin % strips_, end - begin})};
-            compute(block, worker);
-            begin += block.strips;
-          }
-        });
+    const auto run_tasks = [&](std::int64_t begin, std::int64_t end, int worker) {
+      while (begin < end) {
+        const Block block = block_at(begin, end - begin);
+        compute(block, worker);
+        begin += block.strips;
+      }
+    };
+    parallel_for(threads(), tasks_, strips_at_once_, run_tasks);
   }
 
  private:
@@ -100,6 +95,17 @@ class FloatMatmul : public Job {
     std::int64_t strip;
     std::int64_t strips;
   };
+
+  /// Up to `most` tasks from `task`, as far as they share their rows.
+  [[nodiscard]] Block block_at(std::int64_t task, std::int64_t most) const {
+    const std::int64_t row = task / strips_ % row_blocks_ * block_rows_;
+    const std::int64_t strip = task % strips_;
+    return {.product = task / strips_ / row_blocks_,
+            .row = row,
+            .rows = std::min(block_rows_, operands_.rows - row),
+            .strip = strip,
+            .strips = std::min({strips_at_once_, strips_ - strip, most})};
+  }
 
   void compute(const Block& block, int worker) const {
     const Panels weight = operands_.weight_of(block.product);
@@ -123,11 +129,8 @@ class FloatMatmul : public Job {
     for (std::int64_t row = 0; row < block.rows; ++row) {
       const Line out = operands_.out_row(block.product, block.row + row);
       for (std::int64_t strip = 0; strip < block.strips; ++strip) {
-        weight.for_each_span(place_of(block.strip + strip),
-                             [&](std::int64_t slot, std::int64_t column, std::int64_t count) {
-                               write(sums_of(strip) + row * kStripColumns + slot, out.from(column),
-                                     count);
-                             });
+        weight.scatter(place_of(block.strip + strip),
+                       Line::over(sums_of(strip) + row * kStripColumns), out);
       }
     }
   }
@@ -139,12 +142,10 @@ class FloatMatmul : public Job {
   void start(StripPlace place, std::int64_t rows, Sum* sums) const {
     std::fill_n(sums, rows * kStripColumns, 0);
     if (!operands_.bias) return;
-    operands_.weight.for_each_span(
-        place, [&](std::int64_t slot, std::int64_t column, std::int64_t count) {
-          convert(operands_.bias->from(column), Line::over(sums + slot), count);
-        });
-    for (std::int64_t row = 1; row < rows; ++row)
+    operands_.weight.gather(place, *operands_.bias, Line::over(sums));
+    for (std::int64_t row = 1; row < rows; ++row) {
       std::copy_n(sums, kStripColumns, sums + row * kStripColumns);
+    }
   }
 
   /// A zero follows an odd count, to meet the padding of bf16 panels.
@@ -180,10 +181,11 @@ class FloatMatmul : public Job {
   }
 
   [[nodiscard]] std::int64_t choose_depth() const {
+    constexpr std::int64_t kLongestStream = 16384;  // Bounds the workspace.
     const Panels& weight = operands_.weight;
-    const bool whole = streaming_ && weight.is_packed();
+    const bool in_place = streaming_ && weight.is_packed();
     return std::min(round_up(weight.depth(), 2),
-                    whole ? 16384 : kernels_.cached_depth * kDepthEach);
+                    in_place ? kLongestStream : kernels_.cached_depth * kDepthEach);
   }
 
   [[nodiscard]] std::int64_t choose_strips() const {
@@ -197,7 +199,7 @@ class FloatMatmul : public Job {
   PanelKernels<Operand> kernels_ = panel_kernels<Operand>(operands_.weight);
   bool streaming_ = operands_.rows <= kFewRows && kernels_.multiply_row;
 
-  std::int64_t block_rows_ = even_blocks(operands_.rows, kMostRows, 6);
+  std::int64_t block_rows_ = even_blocks(operands_.rows, kMostRows, kProductTileRows);
   std::int64_t row_blocks_ = ceil_div(operands_.rows, block_rows_);
   std::int64_t strips_ = operands_.weight.strips();
   std::int64_t tasks_ = operands_.products() * row_blocks_ * strips_;

@@ -18,23 +18,18 @@ class Int8Matmul : public Job {
       : Job(call), matmul_(call), out_(call.output()), x_(matmul_.x, -1), y_(out_, -1) {}
 
   void run() const {
-    parallel_for(threads(), padded_rows_, tile_rows_ * grain_for(tile_rows_ * matmul_.k),
-                 [&](std::int64_t begin, std::int64_t end, int worker) {
-                   for (std::int64_t row = begin; row < end; ++row) round_row(row, worker);
-                 });
+    parallel_for_each(threads(), padded_rows_, tile_rows_ * grain_for(tile_rows_ * matmul_.k),
+                      [&](std::int64_t row, int worker) { round_row(row, worker); });
     const std::int64_t strips = weight_.strips();
-    parallel_for(threads(), ceil_div(matmul_.m, block_rows_) * strips,
-                 weight_.strips_worth_a_task(block_rows_),
-                 [&](std::int64_t begin, std::int64_t end, int worker) {
-                   for (std::int64_t task = begin; task < end; ++task) {
-                     if (streaming_) {
-                       stream(weight_.spread(task), worker);
-                     } else {
-                       multiply(task / strips * block_rows_, Panels::adjacent(task % strips),
-                                worker);
-                     }
-                   }
-                 });
+    const auto run_task = [&](std::int64_t task, int worker) {
+      if (streaming_) {
+        stream(weight_.spread(task), worker);
+      } else {
+        multiply(task / strips * block_rows_, Panels::adjacent(task % strips), worker);
+      }
+    };
+    parallel_for_each(threads(), ceil_div(matmul_.m, block_rows_) * strips,
+                      weight_.strips_worth_a_task(block_rows_), run_task);
   }
 
  private:
@@ -60,7 +55,7 @@ class Int8Matmul : public Job {
     const Strip strip = weight_.strip(place, 0, matmul_.k, packing_[worker]);
     for (std::int64_t row = 0; row < matmul_.m; ++row) {
       kernels_.multiply_row(entries_of(row), strip, blocks_, results_[worker]);
-      write_row(results_[worker], row, place);
+      weight_.scatter(place, Line::over(results_[worker]), y_[row]);
     }
   }
 
@@ -73,15 +68,9 @@ class Int8Matmul : public Job {
                             weight_.strip(place, 0, matmul_.k, packing_[worker]), blocks_,
                             staging_[worker], results, in_place ? matmul_.n : kStripColumns);
     if (in_place) return;
-    for (std::int64_t row = 0; row < rows; ++row)
-      write_row(results + row * kStripColumns, first + row, place);
-  }
-
-  void write_row(const float* results, std::int64_t row, StripPlace place) const {
-    const Line out = y_[row];
-    weight_.for_each_span(place, [&](std::int64_t slot, std::int64_t column, std::int64_t count) {
-      write(results + slot, out.from(column), count);
-    });
+    for (std::int64_t row = 0; row < rows; ++row) {
+      weight_.scatter(place, Line::over(results + row * kStripColumns), y_[first + row]);
+    }
   }
 
   ops::QuantMatmulCall matmul_;

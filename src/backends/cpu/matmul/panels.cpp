@@ -111,6 +111,16 @@ void pack_blocks(const Piece piece, std::byte* panel) {
   }
 }
 
+/// Calls `body(slot, column, count)` on each run of a strip's columns that lie below `columns`.
+template <class Body>
+void for_each_span(StripPlace place, std::int64_t columns, const Body& body) {
+  const std::int64_t width = place.step == 1 ? kStripColumns : kPanelColumns;
+  for (std::int64_t slot = 0; slot < kStripColumns; slot += width) {
+    const std::int64_t column = place.column(slot / kPanelColumns);
+    if (column < columns) body(slot, column, std::min(width, columns - column));
+  }
+}
+
 std::int64_t bytes_of(DType dtype) { return static_cast<std::int64_t>(size_of(dtype)); }
 
 }  // namespace
@@ -137,6 +147,18 @@ Panels::Panels(const Tensor& weight, std::optional<Format> format)
   }
 }
 
+void Panels::gather(StripPlace place, const Line& line, const Line& values) const {
+  for_each_span(place, columns_, [&](std::int64_t slot, std::int64_t column, std::int64_t count) {
+    convert(line.from(column), values.from(slot), count);
+  });
+}
+
+void Panels::scatter(StripPlace place, const Line& values, const Line& line) const {
+  for_each_span(place, columns_, [&](std::int64_t slot, std::int64_t column, std::int64_t count) {
+    convert(values.from(slot), line.from(column), count);
+  });
+}
+
 Panels Panels::shifted(std::int64_t offset) const {
   Panels matrix = *this;
   matrix.data_ += offset * bytes_of(dtype_);
@@ -157,12 +179,11 @@ Strip Panels::strip(StripPlace place, std::int64_t first, std::int64_t depth,
 }
 
 void Panels::pack(std::byte* to, int threads) const {
-  parallel_for(threads, strips() * kStripPanels, grain_for(depth_ * kPanelColumns),
-               [&](std::int64_t begin, std::int64_t end, int /*worker*/) {
-                 for (std::int64_t panel = begin; panel < end; ++panel) {
-                   pack_panel(panel * kPanelColumns, 0, depth_, to + panel * panel_bytes(depth_));
-                 }
-               });
+  parallel_for_each(threads, strips() * kStripPanels, grain_for(depth_ * kPanelColumns),
+                    [&](std::int64_t panel, int /*worker*/) {
+                      pack_panel(panel * kPanelColumns, 0, depth_,
+                                 to + panel * panel_bytes(depth_));
+                    });
 }
 
 const std::byte* Panels::element(std::int64_t k, std::int64_t n) const {

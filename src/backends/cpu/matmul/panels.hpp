@@ -11,6 +11,7 @@
 #include <optional>
 
 #include "backends/cpu/device/team.hpp"
+#include "backends/cpu/line.hpp"
 #include "backends/cpu/matmul/panel_block.hpp"
 #include "core/layout.hpp"
 #include "stoker/format.hpp"
@@ -65,16 +66,9 @@ class Panels {
     return packed_ ? StripPlace{index, strips()} : adjacent(index);
   }
 
-  /// Calls `body(slot, column, count)` on each run of the matrix's columns in a strip, `slot` being
-  /// its place among the strip's 64.
-  template <class Body>
-  void for_each_span(StripPlace place, const Body& body) const {
-    const std::int64_t width = place.step == 1 ? kStripColumns : kPanelColumns;
-    for (std::int64_t slot = 0; slot < kStripColumns; slot += width) {
-      const std::int64_t column = place.column(slot / kPanelColumns);
-      if (column < columns_) body(slot, column, std::min(width, columns_ - column));
-    }
-  }
+  /// Moves a strip's 64 values from or to their columns of a line, leaving out the padding.
+  void gather(StripPlace place, const Line& line, const Line& values) const;
+  void scatter(StripPlace place, const Line& values, const Line& line) const;
 
   /// How many strips, times `rows` rows, take long enough to hand to another thread.
   [[nodiscard]] std::int64_t strips_worth_a_task(std::int64_t rows) const {

@@ -42,8 +42,9 @@ void absorb_scores(const RunningSoftmax<T>& softmax, T* scores, std::int64_t key
     }
     store(hn::MulAdd(load(softmax.total + column), decay, total), softmax.total + column);
     T* values = softmax.values + column;
-    for (std::int64_t row = 0; row < rows; ++row)
+    for (std::int64_t row = 0; row < rows; ++row) {
       store(load(values + row * stride) * decay, values + row * stride);
+    }
   }
 }
 
@@ -85,8 +86,9 @@ HWY_INLINE void score_four_keys(const Stored* const (&keys)[4], std::int64_t wid
     });
   }
   STOKER_UNROLL
-  for (int head = 0; head < kHeads; ++head)
+  for (int head = 0; head < kHeads; ++head) {
     hn::StoreU(sum_each(sums[head]), hn::Full128<float>(), scores + head * stride);
+  }
 }
 
 template <class Stored>

@@ -13,7 +13,6 @@ namespace stoker::cpu::HWY_NAMESPACE {
 namespace {
 
 // 6 x 2 vectors of sums leave 4 of 16 registers for operands, and 6 x 4 leave 8 of 32.
-constexpr int kTileRows = 6;
 constexpr int kTileVectors = kHas32Registers ? 4 : 2;
 
 template <class Operand>
@@ -56,7 +55,7 @@ HWY_NOINLINE void multiply_tile(const Product<Operand>& p, std::int64_t row, std
 
 template <int kVectors, class Operand>
 HWY_INLINE void multiply_columns(const Product<Operand>& p, std::int64_t column) {
-  for_each_tile<kTileRows, 4, 2, 1>(p.rows, [&](std::int64_t row, auto rows) STOKER_INLINE {
+  for_each_tile<kProductTileRows, 4, 2, 1>(p.rows, [&](std::int64_t row, auto rows) STOKER_INLINE {
     multiply_tile<rows, kVectors>(p, row, column);
   });
 }

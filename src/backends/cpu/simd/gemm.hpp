@@ -17,6 +17,8 @@ using Bf16Pair = std::uint32_t;
 template <class Operand>
 using SumOf = std::conditional_t<std::is_same_v<Operand, double>, double, float>;
 
+inline constexpr int kProductTileRows = 6;
+
 /// c = a * b, for matrices that are in cache. Strides count elements.
 template <class Operand>
 struct Product {

@@ -53,8 +53,9 @@ template <int kCount>
 HWY_INLINE float largest_magnitude(const float* x) {
   Words largest = splat(0);
   STOKER_UNROLL
-  for (int i = 0; i < kCount; i += kWordLanes)
+  for (int i = 0; i < kCount; i += kWordLanes) {
     largest = hn::Max(largest, as<std::int32_t>(hn::Abs(load(x + i))));
+  }
   return std::bit_cast<float>(hn::ReduceMax(kTag<std::int32_t>, largest));
 }
 
@@ -177,8 +178,9 @@ struct StreamedColumns {
     for (int row = 0; row < Packed::kStepRows; ++row) prefetch_past(from.block->words[row]);
   }
   HWY_INLINE Words codes(int group, int quad) const {
-    if (columns.column == 0 && quad < Packed::kGroupRows)
+    if (columns.column == 0 && quad < Packed::kGroupRows) {
       prefetch_past(columns.rows_of(group)[quad]);
+    }
     return ByteDot<Packed>::prepare(columns.codes(group, quad));
   }
 };

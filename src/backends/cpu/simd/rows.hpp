@@ -20,6 +20,11 @@ struct RowKernels {
   /// Rope on `count` elements.
   void (*rotate_halves)(const T* x, T* y, std::int64_t count, const T* cos, const T* sin);
   void (*rotate_pairs)(const T* x, T* y, std::int64_t count, const T* cos, const T* sin);
+
+  /// y = (x - centre) * scale.
+  void rescale(const T* x, T* y, std::int64_t count, T scale, T centre = 0) const {
+    normalize(x, y, count, centre, scale, nullptr, nullptr);
+  }
 };
 
 template <class T>

@@ -7,9 +7,9 @@
 namespace stoker::cpu {
 
 std::string_view to_string(Target target) {
-  static const auto kNames = std::to_array<std::string_view>(
+  const auto names = std::to_array<std::string_view>(
       {hwy::TargetName(HWY_STATIC_TARGET), "AVX2", "AVX-512", "AVX-512 with VNNI and bf16"});
-  return kNames.at(static_cast<std::size_t>(target));
+  return names.at(static_cast<std::size_t>(target));
 }
 
 std::vector<Target> supported_targets() {

@@ -6,13 +6,12 @@
 #include <string_view>
 #include <vector>
 
-// NOLINTBEGIN(readability-identifier-naming): Highway's name
 #if defined(__x86_64__)
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | (HWY_AVX3_ZEN4 - 1))
 #else
+#define HWY_DISABLED_TARGETS (HWY_ALL_SVE | HWY_RVV)  // Tiles need vectors of a known size.
 #define HWY_COMPILE_ONLY_STATIC
 #endif
-// NOLINTEND(readability-identifier-naming)
 
 namespace stoker::cpu {
 
