@@ -16,7 +16,7 @@ class Ceilings {
   [[nodiscard]] double bytes_per_second() const { return bytes_per_second_; }
 
   /// Of a large matmul in the float type that suits the narrowest of `dtypes`: f64, f32, or for
-  /// 16 bits and less, the faster half type.
+  /// 16 bits and less, the fastest of f32, f16 and bf16.
   double flops_per_second(const experimental::Signature& dtypes);
 
   [[nodiscard]] const std::map<DType, double>& matmul_rates() const { return matmul_rates_; }
