@@ -32,7 +32,8 @@ class Plan {
 
 /// Checks and records the operator calls that `calls` makes on this thread, without running them.
 /// A result, or a `Tensor::empty`, that is kept past the capture gets its memory when the capture
-/// ends; the others share theirs. Copies to and from the host cannot be recorded.
+/// ends; the others share theirs. Until then its `data()` is not an address to use. Copies to and
+/// from the host cannot be recorded, but `Tensor::from_host` makes a constant at once.
 [[nodiscard]] Plan capture(const Device& device, const std::function<void()>& calls);
 
 }  // namespace stoker

@@ -15,7 +15,8 @@ inline constexpr int kMaxRank = 8;
 /// One integer per axis, held in place: a shape, strides or a position.
 class Dims {
  public:
-  Dims() = default;
+  // Not defaulted: g++ would then clear a whole tensor with `rep stos`, which takes 25 ns to start.
+  Dims() noexcept {}  // NOLINT(modernize-use-equals-default)
   Dims(std::initializer_list<std::int64_t> values) : Dims(std::span(values)) {}
   explicit Dims(std::span<const std::int64_t> values) {
     for (const std::int64_t value : values) push_back(value);

@@ -40,13 +40,18 @@ std::size_t byte_count(const Tensor& tensor) {
 }
 
 Dims dense_strides(const Dims& shape) {
-  Dims strides = shape;
+  Dims strides;
+  set_dense_strides(strides, shape);
+  return strides;
+}
+
+void set_dense_strides(Dims& strides, const Dims& shape) {
+  strides = shape;
   std::int64_t stride = 1;
   for (int axis = shape.size() - 1; axis >= 0; --axis) {
     strides[axis] = stride;
     stride *= std::max<std::int64_t>(shape[axis], 1);
   }
-  return strides;
 }
 
 int resolve_axis(std::int64_t dim, const Dims& shape) {

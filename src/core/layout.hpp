@@ -16,6 +16,8 @@ constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_di
 std::int64_t element_count(const Dims& shape);
 std::size_t byte_count(const Tensor& tensor);
 Dims dense_strides(const Dims& shape);
+/// In place, since copying strides that were just written stalls the processor.
+void set_dense_strides(Dims& strides, const Dims& shape);
 
 /// `dim` as an axis from 0.
 int resolve_axis(std::int64_t dim, const Dims& shape);

@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "core/fail.hpp"
+#include "core/layout.hpp"
 #include "stoker/device.hpp"
 #include "stoker/experimental/call.hpp"
 #include "stoker/packed_weight.hpp"
@@ -19,11 +21,17 @@ struct Storage {
   Storage& operator=(const Storage&) = delete;
   ~Storage();
 
+  /// With memory.
+  static std::shared_ptr<Storage> make(const Device& device, std::size_t bytes);
   /// Takes memory from the device's allocator, to be returned with this storage.
   void allocate();
   /// The same memory as `original`, which stays alive, under the handle `device`.
   static std::shared_ptr<Storage> alias(const std::shared_ptr<Storage>& original,
                                         const Device& device);
+
+  [[nodiscard]] bool overlaps(const Storage& other) const {
+    return base < other.base + other.bytes && other.base < base + bytes;
+  }
 
   Device device;
   std::size_t bytes;
@@ -42,8 +50,18 @@ struct TensorAccess {
   static const Tensor& operand(const PackedWeight& weight) { return weight.operand_; }
   static PackedWeight packed(Tensor operand) { return PackedWeight(std::move(operand)); }
 
-  /// A dense tensor whose storage has no memory yet.
-  static Tensor unbacked(const Device& device, DType dtype, const Dims& shape);
+  /// Makes an undefined tensor a dense one of `shape`, on the storage that `make(bytes)` gives.
+  template <class Make>
+  static void define(Tensor& tensor, DType dtype, const Dims& shape, const Make& make) {
+    const std::int64_t count = element_count(shape);
+    tensor.storage_ = make(static_cast<std::size_t>(count) * size_of(dtype));
+    tensor.byte_offset_ = 0;
+    tensor.numel_ = count;
+    tensor.shape_ = shape;
+    set_dense_strides(tensor.strides_, shape);
+    tensor.dtype_ = dtype;
+    tensor.dense_ = true;
+  }
   /// Nothing checks that the view stays inside `storage`.
   static Tensor view(std::shared_ptr<Storage> storage, DType dtype, const Dims& shape,
                      const Dims& strides, std::int64_t byte_offset);
@@ -54,6 +72,13 @@ struct TensorAccess {
   }
 };
 
-inline Storage& storage_of(const Tensor& tensor) { return *TensorAccess::storage(tensor); }
+inline void expect_defined(const Tensor& tensor) {
+  require(tensor.defined(), "the tensor is undefined");
+}
+
+inline Storage& storage_of(const Tensor& tensor) {
+  expect_defined(tensor);
+  return *TensorAccess::storage(tensor);
+}
 
 }  // namespace stoker::detail

@@ -10,12 +10,12 @@
 
 namespace stoker {
 
+using detail::expect_defined;
 using detail::Storage;
 using detail::TensorAccess;
 
 Tensor TensorAccess::view(std::shared_ptr<Storage> storage, DType dtype, const Dims& shape,
                           const Dims& strides, std::int64_t byte_offset) {
-  require(storage != nullptr, "the tensor is undefined");
   Tensor tensor;
   tensor.storage_ = std::move(storage);
   tensor.dtype_ = dtype;
@@ -32,22 +32,13 @@ Tensor TensorAccess::view(std::shared_ptr<Storage> storage, DType dtype, const D
   return tensor;
 }
 
-Tensor TensorAccess::unbacked(const Device& device, DType dtype, const Dims& shape) {
-  Tensor tensor;
-  tensor.dtype_ = dtype;
-  tensor.shape_ = shape;
-  tensor.numel_ = element_count(shape);
-  tensor.strides_ = dense_strides(shape);
-  tensor.storage_ = std::make_shared<Storage>(device, byte_count(tensor));
-  return tensor;
-}
-
 Tensor Tensor::from_host(const Device& device, DType dtype, const Dims& shape,
                          std::span<const std::byte> bytes) {
-  Tensor tensor = TensorAccess::unbacked(device, dtype, shape);
-  require(bytes.size() == byte_count(tensor), "{} {} takes {} bytes, got {}", dtype, shape,
-          byte_count(tensor), bytes.size());
-  tensor.storage_->allocate();
+  Tensor tensor;
+  TensorAccess::define(tensor, dtype, shape, [&](std::size_t size) {
+    require(bytes.size() == size, "{} {} takes {} bytes, got {}", dtype, shape, size, bytes.size());
+    return Storage::make(device, size);
+  });
   if (!bytes.empty()) device.implementation().upload(tensor.data(), bytes);
   return tensor;
 }
@@ -66,14 +57,13 @@ Tensor Tensor::wrap(const Device& device, DType dtype, const Dims& shape, void* 
   return TensorAccess::view(std::move(storage), dtype, shape, strides, -range.begin);
 }
 
-const Device& Tensor::device() const {
-  require(defined(), "the tensor is undefined");
-  return storage_->device;
-}
+const Device& Tensor::device() const { return detail::storage_of(*this).device; }
 
 void* Tensor::data() const { return defined() ? storage_->base + byte_offset_ : nullptr; }
 
 Tensor Tensor::reshape(const Dims& shape) const {
+  expect_defined(*this);
+  require(std::ranges::count(shape, -1) <= 1, "only one extent of {} may be -1", shape);
   Dims resolved = shape;
   if (const std::int64_t* free = std::ranges::find(shape, -1); free != shape.end()) {
     std::int64_t& extent = resolved[static_cast<int>(free - shape.begin())];
@@ -92,6 +82,7 @@ Tensor Tensor::reshape(const Dims& shape) const {
 }
 
 Tensor Tensor::transpose(int dim0, int dim1) const {
+  expect_defined(*this);
   const int a = resolve_axis(dim0, shape_);
   const int b = resolve_axis(dim1, shape_);
   Dims shape = shape_;
@@ -102,6 +93,7 @@ Tensor Tensor::transpose(int dim0, int dim1) const {
 }
 
 Tensor Tensor::slice(int dim, std::int64_t begin, std::int64_t end) const {
+  expect_defined(*this);
   const int axis = resolve_axis(dim, shape_);
   require(0 <= begin && begin <= end && end <= shape_[axis],
           "the slice {}:{} is outside axis {} of {}", begin, end, axis, shape_);
@@ -113,15 +105,16 @@ Tensor Tensor::slice(int dim, std::int64_t begin, std::int64_t end) const {
 }
 
 Tensor Tensor::broadcast_to(const Dims& shape) const {
+  expect_defined(*this);
   return TensorAccess::view(storage_, dtype_, shape, broadcast_strides(*this, shape), byte_offset_);
 }
 
 Tensor Tensor::as_strided(const Dims& shape, const Dims& strides, std::int64_t offset) const {
-  require(defined(), "the tensor is undefined");
-  const auto bytes = static_cast<std::int64_t>(storage_->bytes);
+  const auto bytes = static_cast<std::int64_t>(detail::storage_of(*this).bytes);
+  const auto size = static_cast<std::int64_t>(size_of(dtype_));
   const ByteRange range = reach(dtype_, shape, strides);
-  const std::int64_t first =
-      byte_offset_ + std::clamp(offset, -bytes, bytes) * static_cast<std::int64_t>(size_of(dtype_));
+  // A clamped offset still lies outside, and cannot overflow.
+  const std::int64_t first = byte_offset_ + std::clamp(offset, -bytes / size, bytes / size) * size;
   require(range.begin == range.end || (first + range.begin >= 0 && first + range.end <= bytes),
           "the view {} with strides {} at offset {} reaches outside its {} bytes", shape, strides,
           offset, bytes);
@@ -129,6 +122,7 @@ Tensor Tensor::as_strided(const Dims& shape, const Dims& strides, std::int64_t o
 }
 
 void Tensor::expect_dtype(DType dtype) const {
+  expect_defined(*this);
   require(dtype == dtype_, "the tensor holds {}, not {}; cast it first", dtype_, dtype);
 }
 

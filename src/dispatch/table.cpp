@@ -29,7 +29,8 @@ struct Key {
 struct Entry {
   Key key;
   Kernel kernel;
-  const Entry* older;
+  const Entry* older_in_bucket;
+  const Entry* older_row;  ///< With the same key.
 };
 
 /// Visits the dtypes of a call's signature.
@@ -53,7 +54,8 @@ void check_record(const Operator& op) {
           op.name, kMaxOutputs);
   require(op.infer && (op.reference || op.judge) && op.samples,
           "{} needs a shape rule, a reference and samples", op.name);
-  require(op.parameters.empty() || op.make_options, "{} has parameters but no options", op.name);
+  require(op.parameters.empty() || op.make_options != nullptr, "{} has parameters but no options",
+          op.name);
   for (const Input& input : op.inputs) {
     require(!input.keyed || !input.optional, "{}: the optional input {} cannot be keyed", op.name,
             input.name);
@@ -84,7 +86,7 @@ void check_row(const Kernel& row, const Operator& op) {
 }
 
 /// For a call whose key holds no rows.
-[[noreturn]] void reject_key(const Call& call) {
+[[noreturn, gnu::noinline]] void reject_key(const Call& call) {
   Signature dtypes;
   visit_signature(call, [&](DType dtype) { dtypes.push_back(dtype); });
   const std::vector<Signature>& known = call.op->signatures;
@@ -98,6 +100,31 @@ void check_row(const Kernel& row, const Operator& op) {
        join(expected));
 }
 
+/// Rows are asked in order of cost, as a vendor's row may load its library to answer.
+[[gnu::noinline]] const Kernel& cheapest(const Entry& newest, const Call& call, bool capturing,
+                                         const Kernel* only) {
+  std::multimap<double, const Kernel*> by_cost;
+  for (const Entry* entry = &newest; entry != nullptr; entry = entry->older_row) {
+    const Kernel& row = entry->kernel;
+    if (only == nullptr || only == &row) by_cost.emplace(estimate_seconds(row, call), &row);
+  }
+  if (by_cost.empty()) {
+    fail(ErrorCode::no_kernel, "the row {} is not in the table for this call's device and dtypes",
+         only->name);
+  }
+  std::vector<std::pair<const Kernel*, Decline>> declined;
+  for (const auto& [seconds, row] : by_cost) {
+    const Decline why = decline(*row, call, capturing);
+    if (why == nullptr) return *row;
+    declined.emplace_back(row, why);
+  }
+
+  std::string reasons;
+  for (const auto& [row, why] : declined) reasons += text("\n  {}: {}", row->name, why);
+  fail(ErrorCode::no_kernel, "no {} kernel takes this call:{}", call.device->info().backend,
+       reasons);
+}
+
 }  // namespace
 
 struct Table::State {
@@ -108,13 +135,11 @@ struct Table::State {
     return buckets[mixed * 0x9e3779b97f4a7c15 >> (64 - kBucketBits)];
   }
 
-  /// From the newest to the oldest.
-  template <class Visit>
-  void visit_rows(const Key& key, Visit visit) {
+  /// Null if the key holds no rows.
+  const Entry* newest(const Key& key) {
     const Entry* entry = bucket(key).load(std::memory_order_acquire);
-    for (; entry != nullptr; entry = entry->older) {
-      if (entry->key == key) visit(entry->kernel);
-    }
+    while (entry != nullptr && entry->key != key) entry = entry->older_in_bucket;
+    return entry;
   }
 
   std::mutex mutex;
@@ -144,14 +169,15 @@ const Kernel& Table::add(Kernel kernel) {
   for (const DType dtype : kernel.dtypes) key.append(dtype);
 
   const std::scoped_lock lock(state_->mutex);
-  state_->visit_rows(key, [&](const Kernel& row) {
-    if (row.name != kernel.name) return;
-    fail(ErrorCode::invalid_argument, "{} already has a {} row {} for {}", op.name, row.backend,
-         row.name, describe(row.dtypes));
-  });
-  std::atomic<const Entry*>& newest = state_->bucket(key);
-  state_->entries.push_back({key, std::move(kernel), newest.load()});
-  newest.store(&state_->entries.back(), std::memory_order_release);
+  const Entry* older_row = state_->newest(key);
+  for (const Entry* entry = older_row; entry != nullptr; entry = entry->older_row) {
+    if (entry->kernel.name != kernel.name) continue;
+    fail(ErrorCode::invalid_argument, "{} already has a {} row {} for {}", op.name, kernel.backend,
+         kernel.name, describe(kernel.dtypes));
+  }
+  std::atomic<const Entry*>& bucket = state_->bucket(key);
+  state_->entries.push_back({key, std::move(kernel), bucket.load(), older_row});
+  bucket.store(&state_->entries.back(), std::memory_order_release);
   return state_->entries.back().kernel;
 }
 
@@ -180,31 +206,11 @@ const Kernel& Table::select(const Call& call, bool capturing, const Kernel* only
   Key key(*call.op, call.device->info().backend);
   visit_signature(call, [&](DType dtype) { key.append(dtype); });
 
-  const Kernel* last = nullptr;
-  int count = 0;
-  state_->visit_rows(key, [&](const Kernel& row) {
-    last = &row;
-    ++count;
-  });
-  if (count == 1 && !only && !decline(*last, call, capturing)) return *last;
-
-  // Rows are asked in order of cost, as a vendor's row may load its library to answer.
-  std::multimap<double, const Kernel*> by_cost;
-  state_->visit_rows(key, [&](const Kernel& row) {
-    if (!only || only == &row) by_cost.emplace(estimate_seconds(row, call), &row);
-  });
-  std::vector<std::pair<const Kernel*, Decline>> declined;
-  for (const auto& [seconds, row] : by_cost) {
-    const Decline why = decline(*row, call, capturing);
-    if (!why) return *row;
-    declined.emplace_back(row, why);
-  }
-
-  std::string reasons;
-  for (const auto& [row, why] : declined) reasons += text("\n  {}: {}", row->name, why);
-  if (reasons.empty()) reject_key(call);
-  fail(ErrorCode::no_kernel, "no {} kernel takes this call:{}", call.device->info().backend,
-       reasons);
+  const Entry* newest = state_->newest(key);
+  if (newest == nullptr) reject_key(call);
+  const bool alone = newest->older_row == nullptr && only == nullptr;
+  if (alone && !decline(newest->kernel, call, capturing)) return newest->kernel;
+  return cheapest(*newest, call, capturing, only);
 }
 
 }  // namespace stoker::experimental

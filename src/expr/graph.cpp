@@ -47,9 +47,10 @@ std::string print(const Node& node) {
 
 class GraphBuilder {
  public:
-  static Graph build(std::size_t inputs, const Expr& result) {
+  static Graph build(std::span<const Expr> arguments, const Expr& result) {
     GraphBuilder builder;
-    builder.graph_.inputs = inputs;
+    builder.arguments_ = arguments;
+    builder.graph_.inputs = arguments.size();
     const int last = builder.visit(result.term());
     builder.graph_.source += text("return t{};", last);
     return std::move(builder.graph_);
@@ -62,7 +63,7 @@ class GraphBuilder {
     if (term.primitive == Primitive::constant) node.constant = term.constant;
     if (term.primitive == Primitive::input) {
       node.operands[0] = static_cast<int>(term.constant);
-      require(std::cmp_less(node.operands[0], graph_.inputs),
+      require(std::ranges::any_of(arguments_, [&](const Expr& x) { return &x.term() == &term; }),
               "the formula uses an argument of another formula");
     }
     for (std::size_t i = 0; i < term.operands.size(); ++i) {
@@ -84,6 +85,7 @@ class GraphBuilder {
     return index;
   }
 
+  std::span<const Expr> arguments_;
   Graph graph_;
   std::map<const Term*, int> visited_;
 };
@@ -103,14 +105,15 @@ namespace stoker {
 Formula::Formula(std::size_t inputs, const std::function<Expr(std::span<const Expr>)>& function) {
   require(inputs >= 1 && inputs <= kMaxInputs, "a formula takes 1 to {} inputs, got {}", kMaxInputs,
           inputs);
+  require(function != nullptr, "a formula needs a function to trace");
   std::vector<Expr> arguments;
   arguments.reserve(inputs);
   for (std::size_t i = 0; i < inputs; ++i) {
     arguments.emplace_back(std::make_shared<const expr::Term>(
         expr::Term{.primitive = expr::Primitive::input, .constant = static_cast<double>(i)}));
   }
-  graph_ =
-      std::make_shared<const expr::Graph>(expr::GraphBuilder::build(inputs, function(arguments)));
+  graph_ = std::make_shared<const expr::Graph>(
+      expr::GraphBuilder::build(arguments, function(arguments)));
 }
 
 const expr::Graph& Formula::graph() const {

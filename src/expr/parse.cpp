@@ -61,7 +61,7 @@ class Parser {
 
   Expr call(std::string_view name, std::size_t depth) {
     const auto* function = std::ranges::find(kFunctions, name, &Function::name);
-    require(function != std::end(kFunctions), "'{}' is no elementwise operator", name);
+    require(function != std::end(kFunctions), "'{}' is not an elementwise operator", name);
     std::vector<Expr> arguments{term(depth + 1)};
     while (take(',')) arguments.push_back(term(depth + 1));
     require(take(')'), "expected ')' to close {}, got '{}'", name, rest_);

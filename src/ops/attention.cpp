@@ -20,7 +20,8 @@ void infer(const Call& call, std::span<TensorSpec> outputs) {
           "the {} query heads must be a multiple of the {} key heads", a.heads, a.kv_heads);
   require(a.kv_len >= 0 && a.kv_len <= a.capacity, "kv_len must lie in [0, {}], got {}", a.capacity,
           a.kv_len);
-  require(options.softcap.value_or(1) > 0, "softcap must be positive, got {}", a.softcap);
+  require(options.softcap.value_or(1) > 0 && std::isfinite(a.softcap),
+          "softcap must be positive and finite, got {}", a.softcap);
   for (const auto& window : {options.window_left, options.window_right}) {
     require(window.value_or(0) >= 0, "a window must not be negative, got {}", window.value_or(0));
   }
@@ -112,8 +113,9 @@ void reference(Inputs inputs, const void* options, Outputs outputs) {
     for (auto& [cache_row, score] : visible) total += score = std::exp(score - largest);
     for (std::int64_t d = 0; d < width; ++d) {
       Exact sum = 0;
-      for (const auto& [cache_row, weight] : visible)
+      for (const auto& [cache_row, weight] : visible) {
         sum += weight * v.values[cache_row * width + d];
+      }
       y.values[first + d] = visible.empty() ? 0 : sum / total;
     }
   }

@@ -99,7 +99,7 @@ Operator elementwise(std::string name, std::string definition, Domain domain,
           uniform_signatures(domain == Domain::arithmetic ? kNumbers : kFloats, arity + 1),
       .aliasing = experimental::Aliasing::exact,
       .infer = infer_broadcast,
-      .formula = [formula](const Call&) -> const Formula& { return formula; },
+      .formula = [traced = formula](const Call&) -> const Formula& { return traced; },
       .reference = std::move(reference),
       .error_limit = [domain](const Signature& dtypes) { return error_limit(domain, dtypes[0]); },
       .samples =

@@ -13,9 +13,6 @@ namespace {
 
 static_assert(std::numeric_limits<Exact>::digits >= 64, "references need every i64 to be exact");
 
-constexpr Exact kInfinity = std::numeric_limits<Exact>::infinity();
-constexpr Exact kNan = std::numeric_limits<Exact>::quiet_NaN();
-
 int bit_width(DType dtype) { return static_cast<int>(size_of(dtype)) * 8; }
 
 struct FloatLayout {
@@ -87,7 +84,10 @@ Exact round_to(DType dtype, Exact value) {
     if (std::isnan(value)) return 0;
     return std::clamp(std::trunc(value), lowest_value(dtype), highest_value(dtype)) + 0;
   }
-  if (std::isfinite(value)) value = std::rint(value / ulp(dtype, value)) * ulp(dtype, value);
+  if (std::isfinite(value)) {
+    const Exact step = ulp(dtype, value);
+    value = std::rint(value / step) * step;
+  }
   if (std::abs(value) > highest_value(dtype)) {
     return dtype == DType::f8e4m3 ? kNan : std::copysign(kInfinity, value);
   }

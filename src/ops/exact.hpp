@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 
 #include "stoker/experimental/sample.hpp"
 
@@ -10,6 +11,9 @@ namespace stoker::ops {
 using experimental::Exact;
 
 __extension__ using WideInteger = __int128;
+
+inline constexpr Exact kInfinity = std::numeric_limits<Exact>::infinity();
+inline constexpr Exact kNan = std::numeric_limits<Exact>::quiet_NaN();
 
 /// The nearest value of a float dtype, ties to even. For an integer dtype: truncated and clamped.
 Exact round_to(DType dtype, Exact value);

@@ -32,6 +32,11 @@ double bytes_moved(const Call& call) {
   return static_cast<double>(bytes);
 }
 
+Cost product_cost(const Call& call) {
+  const auto depth = static_cast<double>(call.input(0).shape()[-1]);
+  return {2 * depth * static_cast<double>(call.output().numel()), bytes_moved(call)};
+}
+
 SampleInput fixed_input(DType dtype, const Dims& shape, std::vector<Exact> values) {
   return {dtype, shape, [values = std::move(values)](Random&, std::int64_t index) {
             return values[index % std::ssize(values)];

@@ -53,6 +53,8 @@ void expect_one_form(std::string_view name, const Tensor& input, const std::opti
 
 /// The bytes of all inputs and outputs.
 double bytes_moved(const Call& call);
+/// Of an operator whose every output element is a dot product with a row of its first input.
+Cost product_cost(const Call& call);
 
 template <class Options>
 Sample sample(std::vector<SampleInput> inputs, Options options) {
@@ -75,8 +77,6 @@ SampleInput with_value(SampleInput input, std::int64_t index, Exact value);
 std::vector<Exact> special_values(DType dtype);
 
 inline constexpr std::array kFormats{Format::q4_0, Format::q8_0, Format::q4_k, Format::q6_k};
-inline constexpr Exact kInfinity = __builtin_infl();
-inline constexpr Exact kNan = __builtin_nanl("");
 
 /// The position in `shape` of a row-major index.
 Dims position_of(std::int64_t index, const Dims& shape);

@@ -2,15 +2,11 @@
 
 #include <algorithm>
 
+#include "core/left_out.hpp"
 #include "ops/kit.hpp"
 
 namespace stoker::ops {
 namespace {
-
-const Tensor& bias_of(const Call& call) {
-  static const Tensor undefined;
-  return call.inputs.size() > 2 ? call.input(2) : undefined;
-}
 
 Dims batch_shape(const Dims& a, const Dims& b) {
   require(a.size() >= 2 && b.size() >= 2 && a[-1] == b[-2],
@@ -57,8 +53,9 @@ void reference(Inputs inputs, const void* /*options*/, Outputs outputs) {
     const std::int64_t row = matrix_start(a, position, y.shape) + position[-2] * depth;
     const std::int64_t column = matrix_start(b, position, y.shape) + position[-1];
     Exact sum = inputs.size() > 2 ? inputs[2].values[position[-1]] : 0;
-    for (std::int64_t k = 0; k < depth; ++k)
+    for (std::int64_t k = 0; k < depth; ++k) {
       sum += a.values[row + k] * b.values[column + k * width];
+    }
     y.values[i] = sum;
   }
 }
@@ -111,11 +108,7 @@ Operator matmul(bool biased) {
       .make_options = make_options<MatmulOptions>,
       .signatures = signatures,
       .infer = infer,
-      .cost =
-          [](const Call& call) {
-            const auto depth = static_cast<double>(call.input(0).shape()[-1]);
-            return Cost{2 * depth * static_cast<double>(call.output().numel()), bytes_moved(call)};
-          },
+      .cost = product_cost,
       .reference = reference,
       .error_limit = summation_bound,
       .samples = [biased](const Signature& dtypes) { return samples(dtypes, biased); },
@@ -134,7 +127,7 @@ Operator matmul(bool biased) {
 MatmulCall::MatmulCall(const Call& call)
     : a(call.input(0)),
       b(call.input(1)),
-      bias(bias_of(call)),
+      bias(call.inputs.size() > 2 ? call.input(2) : left_out()),
       batch(batch_shape(a.shape(), b.shape())),
       m(a.shape()[-2]),
       n(b.shape()[-1]),

@@ -169,9 +169,11 @@ Operator embedding() {
 }
 
 Dims block_start(const CacheWriteOptions& options, const Dims& shape) {
-  Dims start = options.start.empty() ? position_of(0, dense_strides(shape)) : options.start;
-  require(start.size() == shape.size(), "start {} must have one entry for each axis of {}", start,
-          shape);
+  Dims start = options.start;
+  while (options.start.empty() && start.size() < shape.size()) start.push_back(0);
+  require(
+      start.size() == shape.size() && std::ranges::all_of(start, [](auto at) { return at >= 0; }),
+      "start {} must have one non-negative entry for each axis of {}", start, shape);
   start[resolve_axis(options.dim, shape)] = 0;
   return start;
 }
@@ -189,8 +191,7 @@ void infer_cache_write(const Call& call, std::span<TensorSpec> outputs) {
   require(call.input(2).numel() == 1, "pos must have one element, got {}", call.input(2).shape());
   const Dims start = block_start(options, dst.shape());
   for (int axis = 0; axis < dst.rank(); ++axis) {
-    require(start[axis] >= 0 &&
-                (src.numel() == 0 || start[axis] <= dst.shape()[axis] - src.shape()[axis]),
+    require(src.numel() == 0 || start[axis] <= dst.shape()[axis] - src.shape()[axis],
             "src {} at {} does not fit in dst {}", src.shape(), start, dst.shape());
   }
   outputs[0] = {dst.dtype(), dst.shape()};

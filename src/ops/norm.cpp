@@ -3,17 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/left_out.hpp"
 #include "ops/kit.hpp"
 
 namespace stoker::ops {
 namespace {
 
 using experimental::Input;
-
-const Tensor& left_out() {
-  static const Tensor undefined;
-  return undefined;
-}
 
 Input affine_input(std::string name) {
   return {.name = std::move(name), .keyed = false, .optional = true};
@@ -115,8 +111,9 @@ void reference_softmax(Inputs inputs, const void* options, Outputs outputs) {
     for (const std::int64_t i : line) largest = std::max(largest, x.values[i]);
     Exact total = 0;
     for (const std::int64_t i : line) total += std::exp(x.values[i] - largest);
-    for (const std::int64_t i : line)
+    for (const std::int64_t i : line) {
       outputs[0].values[i] = std::exp(x.values[i] - largest) / total;
+    }
   }
 }
 

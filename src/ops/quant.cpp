@@ -190,11 +190,7 @@ Operator matmul_quant() {
             outputs[0] = {product.x.dtype(), product.x.shape()};
             outputs[0].shape[-1] = product.n;
           },
-      .cost =
-          [](const Call& call) {
-            const auto depth = static_cast<double>(call.input(0).shape()[-1]);
-            return Cost{2 * depth * static_cast<double>(call.output().numel()), bytes_moved(call)};
-          },
+      .cost = product_cost,
       .reference =
           [](Inputs inputs, const void* options, Outputs outputs) {
             outputs[0].values = sum_products(inputs[0], decode(inputs[1], format_option(options)),

@@ -85,6 +85,7 @@ Tensor settle_memory(const Device& device, std::vector<Result> results) {
   Tensor arena = Tensor::empty(device, DType::u8, {place_temporaries(temporaries)});
   for (const Result& result : temporaries) {
     result.storage->base = static_cast<std::byte*>(arena.data()) + result.place.begin;
+    result.storage->awaited_capture = 0;
   }
   return arena;
 }
@@ -104,7 +105,7 @@ Plan& Plan::operator=(Plan&&) noexcept = default;
 Plan::~Plan() = default;
 
 void Plan::run() const {
-  require(state_ != nullptr, "the plan was never captured");
+  require(state_ != nullptr, "the plan is empty: it was never captured, or was moved from");
   Recording::forbid("running a plan");
   state_->replay();
 }
@@ -114,6 +115,7 @@ std::size_t Plan::launches() const { return state_ ? state_->launches.size() : 0
 std::size_t Plan::temporary_bytes() const { return state_ ? byte_count(state_->arena) : 0; }
 
 Plan capture(const Device& device, const std::function<void()>& calls) {
+  require(calls != nullptr, "capture needs a function that makes the calls");
   Plan plan;
   plan.state_ = std::make_unique<Plan::State>();
   Plan::State& state = *plan.state_;

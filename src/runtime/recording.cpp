@@ -13,8 +13,9 @@ namespace {
 
 /// No real memory lies this high. Made-up addresses let alignment and overlap be checked as usual.
 constexpr std::size_t kFirstMadeUpAddress = std::size_t{1} << 62U;
+/// Keeps every sum of a capture's sizes from overflowing.
+constexpr std::size_t kLastMadeUpAddress = kFirstMadeUpAddress + kFirstMadeUpAddress / 2;
 
-thread_local Recording* active = nullptr;
 std::atomic<std::size_t> captures_begun = 0;
 
 }  // namespace
@@ -35,38 +36,42 @@ Recording::Recording(Device device)
     : device_(std::move(device)), number_(++captures_begun), next_address_(kFirstMadeUpAddress) {
   forbid("another capture");
   active = this;
+  ++in_progress;
 }
 
-Recording::~Recording() { active = nullptr; }
-
-Recording* Recording::current() { return active; }
+Recording::~Recording() {
+  active = nullptr;
+  --in_progress;
+}
 
 void Recording::forbid(std::string_view action) {
   require(active == nullptr, "{} cannot be part of a capture", action);
 }
 
-void Recording::defer(const std::shared_ptr<detail::Storage>& storage) {
+std::shared_ptr<detail::Storage> Recording::defer(const Device& device, std::size_t bytes) {
+  if (bytes == 0 || !device.implementation().shares_memory_with(device_.implementation())) {
+    return detail::Storage::make(device, bytes);
+  }
+  if (next_address_ + bytes > kLastMadeUpAddress) {
+    fail(ErrorCode::out_of_memory, "out of memory on {}: the capture asks for over {} bytes",
+         device_.info().name, kLastMadeUpAddress - kFirstMadeUpAddress);
+  }
+  const auto storage = std::make_shared<detail::Storage>(device, bytes);
   storage->awaited_capture = number_;
   storage->base = reinterpret_cast<std::byte*>(next_address_);
-  next_address_ += round_up(static_cast<std::int64_t>(storage->bytes), 256);
-  deferred.push_back(storage);
+  next_address_ += round_up(static_cast<std::int64_t>(bytes), 256);
+  return deferred.emplace_back(storage);
 }
 
 Tensor Tensor::empty(const Device& device, DType dtype, const Dims& shape) {
-  Tensor tensor = detail::TensorAccess::unbacked(device, dtype, shape);
-  if (active && tensor.numel_ > 0 &&
-      device.implementation().shares_memory_with(active->device().implementation())) {
-    active->defer(tensor.storage_);
-  } else {
-    tensor.storage_->allocate();
-  }
+  Tensor tensor;
+  allocate(tensor, device, dtype, shape, Recording::current());
   return tensor;
 }
 
 void expect_memory(const Tensor& tensor, const Recording* recording) {
-  require(tensor.defined(), "the tensor is undefined");
   const std::size_t awaited = detail::storage_of(tensor).awaited_capture;
-  require(awaited == 0 || (recording && awaited == recording->number()),
+  require(awaited == 0 || (recording != nullptr && awaited == recording->number()),
           "a tensor has no memory: it is the result of a capture that failed or has not ended");
 }
 

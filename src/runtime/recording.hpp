@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <deque>
 #include <memory>
 #include <string_view>
 #include <vector>
 
+#include "core/storage.hpp"
 #include "stoker/experimental/kernel.hpp"
 
 namespace stoker {
@@ -34,24 +36,38 @@ class Recording {
   ~Recording();
 
   /// Null outside a capture.
-  static Recording* current();
+  static Recording* current() {
+    // In a shared library, reading a thread's own variable is a function call.
+    return in_progress.load(std::memory_order_relaxed) > 0 ? active : nullptr;
+  }
   /// Refuses `action` during a capture, where it would not be replayed.
   static void forbid(std::string_view action);
 
   [[nodiscard]] const Device& device() const { return device_; }
   [[nodiscard]] std::size_t number() const { return number_; }
 
-  /// Leaves a new storage without memory until the capture ends.
-  void defer(const std::shared_ptr<detail::Storage>& storage);
+  /// A new storage. On the capture's device, it is without memory until the capture ends.
+  std::shared_ptr<detail::Storage> defer(const Device& device, std::size_t bytes);
 
   std::deque<Step> steps;
   std::vector<std::shared_ptr<detail::Storage>> deferred;
 
  private:
+  static inline thread_local Recording* active = nullptr;
+  static inline std::atomic<int> in_progress = 0;  ///< On all threads.
+
   Device device_;
   std::size_t number_;
   std::size_t next_address_;
 };
+
+/// `Tensor::empty`, built in an undefined `tensor` so that nothing is copied.
+inline void allocate(Tensor& tensor, const Device& device, DType dtype, const Dims& shape,
+                     Recording* recording) {
+  detail::TensorAccess::define(tensor, dtype, shape, [&](std::size_t bytes) {
+    return recording ? recording->defer(device, bytes) : detail::Storage::make(device, bytes);
+  });
+}
 
 /// Refuses a tensor that is undefined, or that is the result of a capture that has not ended.
 void expect_memory(const Tensor& tensor, const Recording* recording = nullptr);

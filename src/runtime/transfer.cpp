@@ -28,14 +28,19 @@ void check_transfer(const Tensor& tensor, std::size_t bytes) {
 
 void Tensor::write(std::span<const std::byte> bytes) const {
   check_transfer(*this, bytes.size());
-  if (!dense_) return copy_into(*this, from_host(device(), dtype_, shape_, bytes));
-  if (!bytes.empty()) device().implementation().upload(data(), bytes);
+  if (bytes.empty()) return;
+  if (dense_) {
+    device().implementation().upload(data(), bytes);
+  } else {
+    copy_into(*this, from_host(device(), dtype_, shape_, bytes));
+  }
 }
 
 void Tensor::read(std::span<std::byte> bytes) const {
   check_transfer(*this, bytes.size());
-  if (!dense_) return copy(*this).read(bytes);
-  if (!bytes.empty()) device().implementation().download(bytes, data());
+  if (bytes.empty()) return;
+  const Tensor dense = dense_ ? *this : copy(*this);
+  device().implementation().download(bytes, dense.data());
 }
 
 Tensor Tensor::to(const Device& target) const {
@@ -57,23 +62,23 @@ Tensor Tensor::to(const Device& target) const {
   return host.to(target);
 }
 
-PackedWeight pack(const Tensor& weight, std::optional<Format> format) {
+PackedWeight pack(const Tensor& weight, std::optional<Format> format) try {
   Recording::forbid("packing");
   expect_memory(weight);
-  require(!experimental::packing_of(weight), "pack: the weight is already packed");
-  require(weight.rank() == 2, "pack: the weight must be a matrix, got {}", weight.shape());
-  require(format || is_float(weight.dtype()),
-          "pack: a weight without a format must be a float, got {}", weight.dtype());
+  require(!experimental::packing_of(weight), "the weight is already packed");
+  require(weight.rank() == 2, "the weight must be a matrix, got {}", weight.shape());
+  require(format || is_float(weight.dtype()), "a weight without a format must be a float, got {}",
+          weight.dtype());
   if (format) ops::decoded_width(weight, *format);
 
   experimental::DeviceInterface& device = weight.device().implementation();
-  const auto storage =
-      std::make_shared<Storage>(weight.device(), device.packed_bytes(weight, format));
-  storage->allocate();
+  const auto storage = Storage::make(weight.device(), device.packed_bytes(weight, format));
   storage->packing = experimental::Packing{format};
   if (weight.numel() > 0) device.pack(weight, format, storage->base);
   return TensorAccess::packed(TensorAccess::view(storage, weight.dtype(), weight.shape(),
                                                  dense_strides(weight.shape()), 0));
+} catch (const Error& error) {
+  fail(error.code(), "pack: {}", error.what());
 }
 
 }  // namespace stoker

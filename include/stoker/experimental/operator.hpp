@@ -53,7 +53,7 @@ ErrorBound summation_bound(const Signature& dtypes);
 enum class Aliasing : std::uint8_t {
   none,     ///< Kernels never see an output that overlaps an input: such calls go through a copy.
   exact,    ///< Kernels also take an output that is exactly one of the inputs.
-  updates,  ///< The output is the first input, of which a part is changed.
+  updates,  ///< The output is the first input, partly changed. An empty second one changes nothing.
 };
 
 /// All that Stoker knows of an operator. Checks, tests, benchmarks and bindings walk these records.

@@ -17,8 +17,8 @@ struct Verdict {
   std::string why_declined;
 };
 
-/// Runs a row on its operator's samples, in dense, misaligned, strided and in-place layouts with
-/// guard bytes around them, and holds it to the reference and to its own guarantee.
+/// Runs a row of the table on its operator's samples, in dense, misaligned, strided and in-place
+/// layouts with guard bytes around them, and holds it to the reference and to its own guarantee.
 Verdict verify(const Kernel& kernel, const Device& device);
 
 /// A sample's inputs as dense tensors. With `packed`, weights that can be packed are.

@@ -28,10 +28,14 @@ void call_many(std::span<Tensor> outputs, std::span<const Tensor* const> inputs,
   experimental::dispatch(op, inputs, outputs, {options, contract});
 }
 
-/// For an output that the caller provides.
-inline const Tensor& given(const Tensor& out) {
-  require(out.defined(), "the tensor given as an output is undefined");
-  return out;
+/// For outputs that the caller provides, where `call_many` would allocate one that is undefined.
+template <OperatorName kName>
+void call_many_into(std::span<Tensor> outputs, std::span<const Tensor* const> inputs,
+                    const void* options, const Contract& contract) {
+  for (const Tensor& out : outputs) {
+    require(out.defined(), "{}: the output is undefined", kName.letters);
+  }
+  call_many<kName>(outputs, inputs, options, contract);
 }
 
 template <OperatorName kName>
@@ -43,8 +47,8 @@ Tensor call(InputList inputs, const void* options, const Contract& contract) {
 
 template <OperatorName kName>
 void call_into(const Tensor& out, InputList inputs, const void* options, const Contract& contract) {
-  Tensor output = given(out);
-  call_many<kName>({&output, 1}, inputs, options, contract);
+  // The dispatcher assigns only to outputs that are undefined, so this one need not be copied.
+  call_many_into<kName>({const_cast<Tensor*>(&out), 1}, inputs, options, contract);
 }
 
 }  // namespace stoker

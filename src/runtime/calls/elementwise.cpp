@@ -8,13 +8,11 @@
 namespace stoker {
 namespace {
 
-Tensor call_fused(const Formula& formula, Tensor out, std::span<const Tensor> inputs,
-                  const Contract& contract) {
+std::vector<const Tensor*> pointers_to(std::span<const Tensor> inputs) {
   std::vector<const Tensor*> pointers;
+  pointers.reserve(inputs.size());
   for (const Tensor& input : inputs) pointers.push_back(&input);
-  const ops::FusedOptions options{formula};
-  call_many<"fused_expr">({&out, 1}, pointers, &options, contract);
-  return out;
+  return pointers;
 }
 
 }  // namespace
@@ -37,12 +35,17 @@ Tensor call_fused(const Formula& formula, Tensor out, std::span<const Tensor> in
 #include "stoker/ops/elementwise.def"
 
 Tensor Formula::apply(std::span<const Tensor> inputs, const Contract& contract) const {
-  return call_fused(*this, {}, inputs, contract);
+  const ops::FusedOptions options{*this};
+  Tensor out;
+  call_many<"fused_expr">({&out, 1}, pointers_to(inputs), &options, contract);
+  return out;
 }
 
 void Formula::apply_into(const Tensor& out, std::span<const Tensor> inputs,
                          const Contract& contract) const {
-  call_fused(*this, given(out), inputs, contract);
+  const ops::FusedOptions options{*this};
+  Tensor outputs[]{out};
+  call_many_into<"fused_expr">(outputs, pointers_to(inputs), &options, contract);
 }
 
 }  // namespace stoker

@@ -21,8 +21,8 @@ AddRmsNormResult add_rms_norm(const Tensor& x, const Tensor& residual, const Ten
 }
 void add_rms_norm_into(const AddRmsNormResult& out, const Tensor& x, const Tensor& residual,
                        const Tensor& weight, const NormOptions& options, const Contract& contract) {
-  Tensor outputs[]{given(out.y), given(out.sum)};
-  call_many<"add_rms_norm">(outputs, InputList{&x, &residual, &weight}, &options, contract);
+  Tensor outputs[]{out.y, out.sum};
+  call_many_into<"add_rms_norm">(outputs, InputList{&x, &residual, &weight}, &options, contract);
 }
 
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias,

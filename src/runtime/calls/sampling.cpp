@@ -19,8 +19,8 @@ TopkResult topk(const Tensor& x, const TopkOptions& options, const Contract& con
 }
 void topk_into(const TopkResult& out, const Tensor& x, const TopkOptions& options,
                const Contract& contract) {
-  Tensor outputs[]{given(out.values), given(out.indices)};
-  call_many<"topk">(outputs, InputList{&x}, &options, contract);
+  Tensor outputs[]{out.values, out.indices};
+  call_many_into<"topk">(outputs, InputList{&x}, &options, contract);
 }
 
 Tensor sample(const Tensor& logits, const Tensor& uniform, const SampleOptions& options,

@@ -37,7 +37,16 @@ std::string_view to_string(Arrangement arrangement) {
   return kNames.at(static_cast<std::size_t>(arrangement));
 }
 
-Placed::Placed(const experimental::Array& array, Arrangement arrangement, const Device& device) {
+Encoded encode(const experimental::Array& array) {
+  const std::size_t size = size_of(array.dtype);
+  std::vector<std::byte> bytes(array.values.size() * size);
+  for (std::size_t i = 0; i < array.values.size(); ++i) {
+    ops::store(array.dtype, array.values[i], &bytes[i * size]);
+  }
+  return {array.dtype, array.shape, std::move(bytes)};
+}
+
+Placed::Placed(const Encoded& array, Arrangement arrangement, const Device& device) {
   const auto size = static_cast<std::int64_t>(size_of(array.dtype));
   const Dims strides = arranged_strides(array.shape, arrangement);
   const ByteRange range = reach(array.dtype, array.shape, strides);
@@ -49,17 +58,24 @@ Placed::Placed(const experimental::Array& array, Arrangement arrangement, const 
   const LoopNest walk(array.shape, {strides});
   for (std::int64_t i = 0; i < walk.count(); ++i) {
     offsets_.push_back((first + walk.offset(0, i)) * size);
-    if (!array.values.empty())
-      ops::store(array.dtype, array.values[i], &original_[offsets_.back()]);
+    if (array.bytes.empty()) continue;
+    std::copy_n(&array.bytes[i * size], size, &original_[offsets_.back()]);
   }
   buffer_ = Tensor::from_host(device, array.dtype, {length}, original_);
   tensor_ = buffer_.as_strided(array.shape, strides, first);
 }
 
-Placed::Contents Placed::fetch() const {
+std::vector<std::byte> Placed::read_buffer() const {
   std::vector<std::byte> bytes(original_.size());
   buffer_.read(bytes);
-  Contents contents{.elements = {}, .unchanged = bytes == original_};
+  return bytes;
+}
+
+bool Placed::unchanged() const { return read_buffer() == original_; }
+
+Placed::Contents Placed::fetch() const {
+  std::vector<std::byte> bytes = read_buffer();
+  Contents contents;
   const std::size_t size = size_of(tensor_.dtype());
   for (const std::size_t offset : offsets_) {
     const std::span element = std::span(bytes).subspan(offset, size);

@@ -16,6 +16,7 @@ namespace stoker::experimental {
 namespace {
 
 using verification::Arrangement;
+using verification::Encoded;
 using verification::Placed;
 
 /// The bytes of each output, row-major.
@@ -33,15 +34,16 @@ struct BrokenPromise {
 
 Array draw_array(const SampleInput& input, Random& random) {
   Array array{input.dtype, input.shape};
-  for (std::int64_t i = 0; input.draw && i < element_count(input.shape); ++i) {
+  const std::int64_t count = input.draw ? element_count(input.shape) : 0;
+  for (std::int64_t i = 0; i < count; ++i) {
     array.values.push_back(ops::round_to(input.dtype, input.draw(random, i)));
   }
   return array;
 }
 
-Array last_row(Array array) {
-  const std::int64_t length = std::ssize(array.values) / array.shape[0];
-  array.values.erase(array.values.begin(), array.values.end() - length);
+Encoded last_row(Encoded array) {
+  const std::int64_t length = std::ssize(array.bytes) / array.shape[0];
+  array.bytes.erase(array.bytes.begin(), array.bytes.end() - length);
   array.shape[0] = 1;
   return array;
 }
@@ -59,6 +61,7 @@ class Trial {
     Random random(1);
     for (const SampleInput& input : sample.inputs) inputs_.push_back(draw_array(input, random));
     inputs_.resize(op_.inputs.size());
+    for (const Array& input : inputs_) encoded_.push_back(verification::encode(input));
   }
 
   void run() {
@@ -93,7 +96,7 @@ class Trial {
         text("{}{}{}", variant.arrangement, variant.in_place ? ", in place" : "",
              variant.captured ? ", captured" : "");
     try {
-      std::optional<Results> results = execute(inputs_, variant);
+      std::optional<Results> results = execute(encoded_, variant);
       ++(results ? verdict_.checked : verdict_.declined);
       if (results) compare(*results);
       return results;
@@ -103,7 +106,7 @@ class Trial {
   }
 
   /// Nothing if the row declines.
-  std::optional<Results> execute(const std::vector<Array>& arrays, const Variant& variant) {
+  std::optional<Results> execute(const std::vector<Encoded>& arrays, const Variant& variant) {
     std::vector<std::optional<Placed>> placed(arrays.size());
     std::vector<Tensor> inputs(arrays.size());
     for (std::size_t i = 0; i < sample_.inputs.size(); ++i) {
@@ -120,7 +123,7 @@ class Trial {
     if (!launch(pointers, targets, variant)) return std::nullopt;
 
     for (const std::optional<Placed>& input : placed) {
-      if (input && !input->fetch().unchanged) throw BrokenPromise{"it changed an input"};
+      if (input && !input->unchanged()) throw BrokenPromise{"it changed an input"};
     }
     Results results;
     for (const Placed& target : targets) {
@@ -145,7 +148,7 @@ class Trial {
           operands[i]->shape() == shape) {
         outputs.push_back(*std::exchange(inputs[i], std::nullopt));
       } else {
-        outputs.emplace_back(Array{dtype, shape}, variant.arrangement, device_);
+        outputs.emplace_back(Encoded{dtype, shape}, variant.arrangement, device_);
       }
     }
     return outputs;
@@ -207,7 +210,7 @@ class Trial {
   }
 
   void check_batch_invariance(const Results& together) {
-    std::vector<Array> alone = inputs_;
+    std::vector<Encoded> alone = encoded_;
     bool sliced = false;
     for (std::size_t i = 0; i < sample_.inputs.size(); ++i) {
       if (!sample_.inputs[i].batched || alone[i].shape[0] < 2) continue;
@@ -230,6 +233,7 @@ class Trial {
   AnyOptions options_;
   Verdict& verdict_;
   std::vector<Array> inputs_;
+  std::vector<Encoded> encoded_;
   std::vector<TensorSpec> specs_;
   std::vector<Array> expected_;
   std::vector<Exact> allowance_;
@@ -241,9 +245,16 @@ class Trial {
 Verdict verify(const Kernel& kernel, const Device& device) {
   require(kernel.backend == device.info().backend, "a {} row cannot be verified on {}",
           kernel.backend, device.info().name);
+  const std::vector<const Kernel*> rows = table().kernels();
+  require(std::ranges::find(rows, &kernel) != rows.end(),
+          "the row {} is not the table's own; verify the one that `Table::add` returns",
+          kernel.name);
   const Operator& op = table().find(kernel.op);
   Verdict verdict;
   for (const Sample& sample : op.samples(kernel.dtypes)) {
+    require(
+        sample.inputs.size() <= op.inputs.size() && (!sample.options || op.make_options != nullptr),
+        "a sample of {} has inputs or options that the operator lacks", op.name);
     try {
       Trial(kernel, device, sample, verdict).run();
     } catch (const BrokenPromise& broken) {
