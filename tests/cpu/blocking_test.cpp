@@ -66,6 +66,22 @@ TEST_P(Blocking, FloatMatmul) {
   }
 }
 
+TEST_P(Blocking, FewRowsTimesAPlainWeight) {
+  for (const Dims& shape : {Dims{531, 1008}, Dims{528, 333}, Dims{48, 32}}) {
+    const Tensor a = whole_numbers({4, shape[0]}, 7);
+    const Tensor bias = whole_numbers({shape[1]}, 7);
+    for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+      const Tensor b = cast(whole_numbers(shape, 7), {.to = dtype});
+      for (const Tensor& laid_out : {b, copy(b.transpose(0, 1)).transpose(0, 1)}) {
+        for (const std::int64_t rows : {1, 3, 4}) {
+          const Tensor few = a.slice(0, 0, rows);
+          EXPECT_EQ(floats(matmul_bias(few, laid_out, bias)), floats(matmul_bias(few, pack(b), bias)));
+        }
+      }
+    }
+  }
+}
+
 TEST_P(Blocking, QuantMatmul) {
   // With 127 in every block, rounding the activations to 8 bits changes nothing.
   const Tensor x = whole_numbers({523, 512}, 127);

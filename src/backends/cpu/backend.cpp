@@ -84,6 +84,7 @@ void add_kernels(experimental::Table& table) {
   add_sampling(table);
   add_quantization(table);
   add_float_matmul(table);
+  add_gemv(table);
   add_int8_matmul(table);
   add_rope(table);
   add_tiled_attention(table);

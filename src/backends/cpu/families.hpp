@@ -11,6 +11,7 @@ void add_norms(experimental::Table& table);
 void add_sampling(experimental::Table& table);
 void add_quantization(experimental::Table& table);
 void add_float_matmul(experimental::Table& table);
+void add_gemv(experimental::Table& table);
 void add_int8_matmul(experimental::Table& table);
 void add_rope(experimental::Table& table);
 void add_tiled_attention(experimental::Table& table);

@@ -7,7 +7,7 @@
 #include "backends/cpu/attention/operands.hpp"
 #include "backends/cpu/families.hpp"
 #include "backends/cpu/job.hpp"
-#include "backends/cpu/simd/attention.hpp"
+#include "backends/cpu/simd/gemv.hpp"
 #include "backends/cpu/simd/rows.hpp"
 
 namespace stoker::cpu {
@@ -84,7 +84,7 @@ class SplitAttention : public Job {
     }
     float* sums = sums_ + first_slot * operands_.value_depth;
     std::fill_n(sums, operands_.group * operands_.value_depth, 0);
-    kernels_.add_weighted(rows_of(operands_.v_rows, query.batch, kv_head, keys), operands_.group,
+    kernels_.sum_rows(rows_of(operands_.v_rows, query.batch, kv_head, keys), operands_.group,
                           scores_[worker], kPartKeys, sums);
   }
 
@@ -98,11 +98,11 @@ class SplitAttention : public Job {
     }
     row_kernels_.rescale(queries, queries, operands_.group * depth,
                          static_cast<float>(operands_.scale));
-    kernels_.score(rows_of(operands_.k_rows, first.batch, kv_head, keys), operands_.group, queries,
+    kernels_.dot_rows(rows_of(operands_.k_rows, first.batch, kv_head, keys), operands_.group, queries,
                    scores_[worker], kPartKeys);
   }
 
-  static CacheRows rows_of(const HeadRows& cache, std::int64_t sequence, std::int64_t kv_head,
+  static StoredRows rows_of(const HeadRows& cache, std::int64_t sequence, std::int64_t kv_head,
                            KeyRange keys) {
     return {cache.at(sequence, kv_head, keys.begin).data, cache.row_stride(), keys.end - keys.begin,
             cache.width()};
@@ -127,7 +127,7 @@ class SplitAttention : public Job {
   }
 
   AttentionOperands operands_;
-  const CacheKernels& kernels_ = cache_kernels(operands_.k.dtype());
+  const GemvKernels& kernels_ = gemv_kernels(operands_.k.dtype());
   const RowKernels<float>& row_kernels_ = row_kernels<float>();
   std::int64_t slots_ = slot(0, ceil_div(operands_.capacity, kPartKeys));
   Partial* partials_ = reserve<Partial>(slots_);

@@ -13,7 +13,7 @@ namespace stoker::cpu::HWY_NAMESPACE {
 namespace {
 
 template <class T>
-void absorb_scores(const RunningSoftmax<T>& softmax, T* scores, std::int64_t keys) {
+void absorb(const RunningSoftmax<T>& softmax, T* scores, std::int64_t keys) {
   using V = Vector<T>;
   const V hidden = splat(-std::numeric_limits<T>::infinity());
   const std::int64_t stride = softmax.stride;
@@ -49,108 +49,7 @@ void absorb_scores(const RunningSoftmax<T>& softmax, T* scores, std::int64_t key
 }
 
 template <class T>
-constexpr auto kAbsorb = &absorb_scores<T>;
-
-/// Rows between the one in use and the one that is prefetched.
-constexpr std::int64_t kRowsAhead = 16;
-
-/// The sum of a vector's 128-bit blocks.
-template <class V>
-HWY_INLINE hn::Vec128<float> add_blocks(V v) {
-  if constexpr (sizeof(V) == 16) {
-    return v;
-  } else {
-    const hn::Half<hn::DFromV<V>> half;
-    return add_blocks(hn::LowerHalf(half, v) + hn::UpperHalf(half, v));
-  }
-}
-
-/// The sum of each vector's lanes.
-HWY_INLINE hn::Vec128<float> sum_each(const Floats (&v)[4]) {
-  const auto fold = [](auto a, auto b) STOKER_INLINE {
-    return as<float>(hn::InterleaveLower(a, b)) +
-           as<float>(hn::InterleaveUpper(hn::DFromV<decltype(a)>(), a, b));
-  };
-  return add_blocks(fold(as<std::uint64_t>(fold(v[0], v[1])), as<std::uint64_t>(fold(v[2], v[3]))));
-}
-
-template <int kHeads, class Stored>
-HWY_INLINE void score_four_keys(const Stored* const (&keys)[4], std::int64_t width,
-                                const float* queries, float* scores, std::int64_t stride) {
-  Floats sums[kHeads][4];
-  unrolled<kHeads, 4>([&](int head, int key) STOKER_INLINE { sums[head][key] = splat(0.0F); });
-  for (std::int64_t i = 0; i < width; i += kLanes<float>) {
-    unrolled<4, kHeads>([&](int key, int head) STOKER_INLINE {
-      sums[head][key] =
-          hn::MulAdd(load(queries + head * width + i), load_as_f32(keys[key] + i), sums[head][key]);
-    });
-  }
-  STOKER_UNROLL
-  for (int head = 0; head < kHeads; ++head) {
-    hn::StoreU(sum_each(sums[head]), hn::Full128<float>(), scores + head * stride);
-  }
-}
-
-template <class Stored>
-void score(const CacheRows& rows, std::int64_t heads, const float* queries, float* scores,
-           std::int64_t stride) {
-  const auto* first = reinterpret_cast<const Stored*>(rows.data);
-  for (std::int64_t key = 0; key < rows.count; key += 4) {
-    const Stored* keys[4];
-    for (int i = 0; i < 4; ++i) {
-      keys[i] = first + std::min(key + i, rows.count - 1) * rows.stride;
-      for (std::int64_t d = 0; d < rows.width; d += 64 / sizeof(Stored)) {
-        hwy::Prefetch(keys[i] + kRowsAhead * rows.stride + d);
-      }
-    }
-    for_each_tile<kHas32Registers ? 4 : 2, 1>(
-        heads, [&](std::int64_t head, auto tile) STOKER_INLINE {
-          score_four_keys<tile>(keys, rows.width, queries + head * rows.width,
-                                scores + head * stride + key, stride);
-        });
-  }
-}
-
-/// For 16 columns of `count` rows.
-template <int kHeads, class Stored>
-HWY_INLINE void add_weighted_columns(const CacheRows& rows, const Stored* values,
-                                     std::int64_t count, const float* weights, std::int64_t stride,
-                                     float* out) {
-  constexpr int kVectors = 16 / kLanes<float>;
-  const std::int64_t width = rows.width;
-  Floats sums[kHeads][kVectors];
-  unrolled<kHeads, kVectors>([&](int head, int v) STOKER_INLINE {
-    sums[head][v] = load(out + head * width + v * kLanes<float>);
-  });
-  for (std::int64_t key = 0; key < count; ++key, values += rows.stride) {
-    hwy::Prefetch(values + kRowsAhead * rows.stride);
-    unrolled<kHeads, kVectors>([&](int head, int v) STOKER_INLINE {
-      sums[head][v] = hn::MulAdd(splat(weights[head * stride + key]),
-                                 load_as_f32(values + v * kLanes<float>), sums[head][v]);
-    });
-  }
-  unrolled<kHeads, kVectors>([&](int head, int v) STOKER_INLINE {
-    store(sums[head][v], out + head * width + v * kLanes<float>);
-  });
-}
-
-template <class Stored>
-void add_weighted(const CacheRows& rows, std::int64_t heads, const float* scores,
-                  std::int64_t stride, float* sums) {
-  for (std::int64_t key = 0; key < rows.count; key += kRowsAhead) {
-    const Stored* values = reinterpret_cast<const Stored*>(rows.data) + key * rows.stride;
-    for_each_tile<4, 3, 1>(heads, [&](std::int64_t head, auto tile) STOKER_INLINE {
-      for (std::int64_t d = 0; d < rows.width; d += 16) {
-        add_weighted_columns<tile>(rows, values + d, std::min(kRowsAhead, rows.count - key),
-                                   scores + head * stride + key, stride,
-                                   sums + head * rows.width + d);
-      }
-    });
-  }
-}
-
-template <class Stored>
-constexpr CacheKernels kCacheKernels{score<Stored>, add_weighted<Stored>};
+constexpr auto kAbsorb = &absorb<T>;
 
 }  // namespace
 }  // namespace stoker::cpu::HWY_NAMESPACE
@@ -166,12 +65,6 @@ void absorb(const RunningSoftmax<T>& softmax, T* scores, std::int64_t keys) {
 
 template void absorb(const RunningSoftmax<float>&, float*, std::int64_t);
 template void absorb(const RunningSoftmax<double>&, double*, std::int64_t);
-
-const CacheKernels& cache_kernels(DType dtype) {
-  if (dtype == DType::f16) return STOKER_FOR_ACTIVE_TARGET(kCacheKernels<hwy::float16_t>);
-  if (dtype == DType::bf16) return STOKER_FOR_ACTIVE_TARGET(kCacheKernels<hwy::bfloat16_t>);
-  return STOKER_FOR_ACTIVE_TARGET(kCacheKernels<float>);
-}
 
 }  // namespace stoker::cpu
 #endif
