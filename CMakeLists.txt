@@ -22,8 +22,11 @@ target_link_libraries(stoker PRIVATE fmt::fmt hwy::hwy Threads::Threads ${CMAKE_
 stoker_precompile(stoker)
 
 stoker_glob(cpu_sources src/backends/cpu/*.cpp)
+# Both flags keep IEEE results. Without traps, loops that choose between floats vectorise; without
+# contraction, only the multiply-adds that a kernel asks for are fused.
 set_source_files_properties(${cpu_sources} PROPERTIES
-  COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_PRECOMPILE_HEADERS ON)
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-fno-trapping-math;-ffp-contract=off"
+  SKIP_PRECOMPILE_HEADERS ON)
 
 stoker_glob(cuda_sources src/backends/cuda/*.cu src/backends/cuda/*.cuh src/ops/quant/*.hpp)
 stoker_embed(stoker NAMESPACE stoker::cuda HEADER backends/cuda/sources.hpp FILES ${cuda_sources})

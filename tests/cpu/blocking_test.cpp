@@ -75,7 +75,8 @@ TEST_P(Blocking, FewRowsTimesAPlainWeight) {
       for (const Tensor& laid_out : {b, copy(b.transpose(0, 1)).transpose(0, 1)}) {
         for (const std::int64_t rows : {1, 3, 4}) {
           const Tensor few = a.slice(0, 0, rows);
-          EXPECT_EQ(floats(matmul_bias(few, laid_out, bias)), floats(matmul_bias(few, pack(b), bias)));
+          EXPECT_EQ(floats(matmul_bias(few, laid_out, bias)),
+                    floats(matmul_bias(few, pack(b), bias)));
         }
       }
     }

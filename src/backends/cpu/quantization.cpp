@@ -5,57 +5,34 @@
 #include "backends/cpu/families.hpp"
 #include "backends/cpu/job.hpp"
 #include "backends/cpu/runs.hpp"
-#include "ops/quant.hpp"
-#include "ops/quant/encode.hpp"
+#include "backends/cpu/simd/blocks.hpp"
+#include "stoker/ops/quant.hpp"
 
 namespace stoker::cpu {
 namespace {
 
-/// Weights that are converted at a time: whole blocks of every format.
-constexpr std::int64_t kChunk = 1024;
-
-template <class Block>
+/// Carries part of a line to or from the kernels, which take dense, aligned arrays.
 struct Chunk {
-  static constexpr std::int64_t kBlocks = kChunk / Block::kWeights;
-  static constexpr std::int64_t kBlockBytes = sizeof(Block);
+  /// Whole blocks of every format, none of which takes two bytes a weight.
+  static constexpr std::int64_t kWeights = 1024;
 
-  std::array<Block, kBlocks> blocks;
-  std::array<float, kChunk> weights;
+  std::array<float, kWeights> weights;
+  std::array<std::byte, 2 * kWeights> bytes;
 
-  Line bytes() { return {reinterpret_cast<std::byte*>(blocks.data()), DType::u8}; }
-
-  void encode(const Line& from, const Line& to, std::int64_t count) {
-    const float* x = read(from, count * Block::kWeights, weights.data());
-    for (std::int64_t i = 0; i < count; ++i) quant::encode(x + i * Block::kWeights, blocks[i]);
-    convert(bytes(), to, count * kBlockBytes);
-  }
-
-  void decode(const Line& from, const Line& to, std::int64_t count) {
-    convert(from, bytes(), count * kBlockBytes);
-    for (std::int64_t i = 0; i < count; ++i) {
-      // Within a run of 16, every format has one scale and shifts its bytes alike.
-#pragma GCC unroll 16
-      for (int run = 0; run < Block::kWeights; run += 16) {
-        const float scale = blocks[i].scale(run / Block::kGroup);
-        const float offset = blocks[i].offset(run / Block::kGroup);
-        for (int e = run; e < run + 16; ++e) {
-          weights[i * Block::kWeights + e] = scale * static_cast<float>(blocks[i].code(e)) - offset;
-        }
-      }
-    }
-    write(weights.data(), to, count * Block::kWeights);
-  }
+  Line blocks() { return {bytes.data(), DType::u8}; }
 };
 
 void quantize_line(Format format, const Line& x, const Line& out, std::int64_t weights) {
-  ops::with_block(format, [&]<class Block>() {
-    Chunk<Block> chunk;
-    const std::int64_t blocks = weights / Block::kWeights;
-    for (std::int64_t i = 0; i < blocks; i += chunk.kBlocks) {
-      chunk.encode(x.from(i * Block::kWeights), out.from(i * chunk.kBlockBytes),
-                   std::min(chunk.kBlocks, blocks - i));
-    }
-  });
+  const BlockSize block = block_size(format);
+  const std::int64_t blocks = weights / block.weights;
+  Chunk chunk;
+  for (std::int64_t first = 0, count = 0; first < blocks; first += count) {
+    count = std::min(Chunk::kWeights / block.weights, blocks - first);
+    const float* values =
+        read(x.from(first * block.weights), count * block.weights, chunk.weights.data());
+    block_kernels(format).encode(values, chunk.bytes.data(), count);
+    convert(chunk.blocks(), out.from(first * block.bytes), count * block.bytes);
+  }
 }
 
 template <class Options, auto kConvertLine>
@@ -71,14 +48,17 @@ void convert_lines(const Call& call) {
 }  // namespace
 
 void dequantize_line(Format format, const Line& blocks, const Line& out, std::int64_t bytes) {
-  ops::with_block(format, [&]<class Block>() {
-    Chunk<Block> chunk;
-    const std::int64_t count = bytes / chunk.kBlockBytes;
-    for (std::int64_t i = 0; i < count; i += chunk.kBlocks) {
-      chunk.decode(blocks.from(i * chunk.kBlockBytes), out.from(i * Block::kWeights),
-                   std::min(chunk.kBlocks, count - i));
-    }
-  });
+  const BlockSize block = block_size(format);
+  const std::int64_t total = bytes / block.bytes;
+  Chunk chunk;
+  for (std::int64_t first = 0, count = 0; first < total; first += count) {
+    count = std::min(Chunk::kWeights / block.weights, total - first);
+    const Line to = out.from(first * block.weights);
+    float* values = staging_for(to, chunk.weights.data());
+    convert(blocks.from(first * block.bytes), chunk.blocks(), count * block.bytes);
+    block_kernels(format).decode(chunk.bytes.data(), values, count);
+    write(values, to, count * block.weights);
+  }
 }
 
 void add_quantization(Table& table) {

@@ -85,7 +85,7 @@ class SplitAttention : public Job {
     float* sums = sums_ + first_slot * operands_.value_depth;
     std::fill_n(sums, operands_.group * operands_.value_depth, 0);
     kernels_.sum_rows(rows_of(operands_.v_rows, query.batch, kv_head, keys), operands_.group,
-                          scores_[worker], kPartKeys, sums);
+                      scores_[worker], kPartKeys, sums);
   }
 
   /// For the group of heads that begins with that of `first`.
@@ -98,12 +98,12 @@ class SplitAttention : public Job {
     }
     row_kernels_.rescale(queries, queries, operands_.group * depth,
                          static_cast<float>(operands_.scale));
-    kernels_.dot_rows(rows_of(operands_.k_rows, first.batch, kv_head, keys), operands_.group, queries,
-                   scores_[worker], kPartKeys);
+    kernels_.dot_rows(rows_of(operands_.k_rows, first.batch, kv_head, keys), operands_.group,
+                      queries, scores_[worker], kPartKeys);
   }
 
   static StoredRows rows_of(const HeadRows& cache, std::int64_t sequence, std::int64_t kv_head,
-                           KeyRange keys) {
+                            KeyRange keys) {
     return {cache.at(sequence, kv_head, keys.begin).data, cache.row_stride(), keys.end - keys.begin,
             cache.width()};
   }

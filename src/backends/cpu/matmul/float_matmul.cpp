@@ -221,7 +221,8 @@ class FloatMatmul : public Job {
 void add_bf16_dot(Table& table, Kernel row) {
   row.name += "_bf16";
   row.guarantee->precision = Precision::standard;
-  row.efficiency = {.compute = 2, .memory = 1.05};
+  row.efficiency = {.compute = has_fast_bf16_dot() ? 2 : 0.7,
+                    .memory = has_fast_bf16_dot() ? 1.05 : 0.95};
   row.supports = [](const Call& /*call*/) {
     return active_target() == Target::avx512_dot ? nullptr : "the CPU has no bf16 dot product";
   };

@@ -16,7 +16,8 @@ namespace {
 
 class Gemv : public Job {
  public:
-  explicit Gemv(const Call& call) : Job(call), matmul_(call), a_(matmul_.a, -1), out_(call.output(), -1) {}
+  explicit Gemv(const Call& call)
+      : Job(call), matmul_(call), a_(matmul_.a, -1), out_(call.output(), -1) {}
 
   static experimental::Decline supports(const Call& call) {
     const ops::MatmulCall matmul(call);
@@ -48,10 +49,12 @@ class Gemv : public Job {
     const std::int64_t stride = round_up(count, 16);
     float* sums = sums_[worker];
     if (by_columns_) {
-      kernels_.dot_rows({data, b.strides()[1], count, matmul_.k}, a_.count(), inputs_, sums, stride);
+      kernels_.dot_rows({data, b.strides()[1], count, matmul_.k}, a_.count(), inputs_, sums,
+                        stride);
     } else {
       std::fill_n(sums, a_.count() * stride, 0);
-      kernels_.sum_rows({data, b.strides()[0], matmul_.k, count}, a_.count(), inputs_, matmul_.k, sums);
+      kernels_.sum_rows({data, b.strides()[0], matmul_.k, count}, a_.count(), inputs_, matmul_.k,
+                        sums);
     }
     for (std::int64_t row = 0; row < a_.count(); ++row, sums += stride) {
       if (matmul_.bias.defined()) {
@@ -69,7 +72,8 @@ class Gemv : public Job {
   const GemvKernels& kernels_ = gemv_kernels(matmul_.b.dtype());
   bool by_columns_ = has_vectors_along(matmul_.b, 0);
   /// Columns in a task. A row-major weight is best read in pieces as long as the threads allow.
-  std::int64_t block_ = by_columns_ ? 16 : std::min<std::int64_t>(round_up(ceil_div(matmul_.n, threads()), 64), 2048);
+  std::int64_t block_ =
+      by_columns_ ? 16 : std::min<std::int64_t>(round_up(ceil_div(matmul_.n, threads()), 64), 2048);
   float* inputs_ = reserve<float>(a_.count() * matmul_.k);
   PerWorker<float> sums_ = reserve_per_worker<float>(a_.count() * block_);
   PerWorker<float> bias_ = reserve_per_worker<float>(block_);

@@ -45,7 +45,8 @@ HWY_INLINE void dot_four_rows(const Stored* const (&rows)[4], std::int64_t width
   unrolled<kInputs, 4>([&](int input, int row) STOKER_INLINE { sums[input][row] = splat(0.0F); });
   for (std::int64_t i = 0; i < width; i += kLanes<float>) {
     unrolled<4, kInputs>([&](int row, int input) STOKER_INLINE {
-      sums[input][row] = hn::MulAdd(load(x + input * width + i), load_as_f32(rows[row] + i), sums[input][row]);
+      sums[input][row] =
+          hn::MulAdd(load(x + input * width + i), load_as_f32(rows[row] + i), sums[input][row]);
     });
   }
   STOKER_UNROLL
@@ -55,20 +56,24 @@ HWY_INLINE void dot_four_rows(const Stored* const (&rows)[4], std::int64_t width
 }
 
 template <class Stored>
-void dot_rows(const StoredRows& matrix, std::int64_t inputs, const float* x, float* y, std::int64_t y_stride) {
+void dot_rows(const StoredRows& matrix, std::int64_t inputs, const float* x, float* y,
+              std::int64_t y_stride) {
   // The hardware follows long rows by itself.
   const std::int64_t prefetched = matrix.width <= kShortRow ? matrix.width : 0;
   for (std::int64_t first = 0; first < matrix.count; first += 4) {
     const Stored* rows[4];
     for (int i = 0; i < 4; ++i) {
-      rows[i] = reinterpret_cast<const Stored*>(matrix.data) + std::min(first + i, matrix.count - 1) * matrix.stride;
+      rows[i] = reinterpret_cast<const Stored*>(matrix.data) +
+                std::min(first + i, matrix.count - 1) * matrix.stride;
       for (std::int64_t column = 0; column < prefetched; column += 64 / sizeof(Stored)) {
         hwy::Prefetch(rows[i] + kRowsAhead * matrix.stride + column);
       }
     }
-    for_each_tile<kHas32Registers ? 4 : 2, 1>(inputs, [&](std::int64_t input, auto tile) STOKER_INLINE {
-      dot_four_rows<tile>(rows, matrix.width, x + input * matrix.width, y + input * y_stride + first, y_stride);
-    });
+    for_each_tile<kHas32Registers ? 4 : 2, 1>(
+        inputs, [&](std::int64_t input, auto tile) STOKER_INLINE {
+          dot_four_rows<tile>(rows, matrix.width, x + input * matrix.width,
+                              y + input * y_stride + first, y_stride);
+        });
   }
 }
 
@@ -79,18 +84,24 @@ HWY_INLINE void add_columns(const StoredRows& matrix, const Stored* values, std:
   constexpr int kVectors = 16 / kLanes<float>;
   const std::int64_t width = matrix.width;
   Floats sums[kInputs][kVectors];
-  unrolled<kInputs, kVectors>([&](int input, int v) STOKER_INLINE { sums[input][v] = load(y + input * width + v * kLanes<float>); });
+  unrolled<kInputs, kVectors>([&](int input, int v) STOKER_INLINE {
+    sums[input][v] = load(y + input * width + v * kLanes<float>);
+  });
   for (std::int64_t row = 0; row < count; ++row, values += matrix.stride) {
     hwy::Prefetch(values + (width <= kShortRow ? kRowsAhead * matrix.stride : 128));
     unrolled<kInputs, kVectors>([&](int input, int v) STOKER_INLINE {
-      sums[input][v] = hn::MulAdd(splat(x[input * x_stride + row]), load_as_f32(values + v * kLanes<float>), sums[input][v]);
+      sums[input][v] = hn::MulAdd(splat(x[input * x_stride + row]),
+                                  load_as_f32(values + v * kLanes<float>), sums[input][v]);
     });
   }
-  unrolled<kInputs, kVectors>([&](int input, int v) STOKER_INLINE { store(sums[input][v], y + input * width + v * kLanes<float>); });
+  unrolled<kInputs, kVectors>([&](int input, int v) STOKER_INLINE {
+    store(sums[input][v], y + input * width + v * kLanes<float>);
+  });
 }
 
 template <class Stored>
-void sum_rows(const StoredRows& matrix, std::int64_t inputs, const float* x, std::int64_t x_stride, float* y) {
+void sum_rows(const StoredRows& matrix, std::int64_t inputs, const float* x, std::int64_t x_stride,
+              float* y) {
   // Long rows are separate streams, which may all fall in one cache set.
   const std::int64_t at_once = matrix.width <= kShortRow ? kRowsAhead : 4;
   for (std::int64_t first = 0; first < matrix.count; first += at_once) {
@@ -98,7 +109,8 @@ void sum_rows(const StoredRows& matrix, std::int64_t inputs, const float* x, std
     for_each_tile<4, 3, 1>(inputs, [&](std::int64_t input, auto tile) STOKER_INLINE {
       for (std::int64_t column = 0; column < matrix.width; column += 16) {
         add_columns<tile>(matrix, values + column, std::min(at_once, matrix.count - first),
-                          x + input * x_stride + first, x_stride, y + input * matrix.width + column);
+                          x + input * x_stride + first, x_stride,
+                          y + input * matrix.width + column);
       }
     });
   }

@@ -25,6 +25,8 @@ std::vector<Target> supported_targets() {
   return targets;
 }
 
+bool has_fast_bf16_dot() { return (hwy::SupportedTargets() & HWY_AVX3_ZEN4) != 0; }
+
 std::atomic<Target>& active_target() {
   static std::atomic<Target> target = supported_targets().back();
   return target;

@@ -23,6 +23,10 @@ std::string_view to_string(Target target);
 /// Those that this CPU runs, from the oldest.
 std::vector<Target> supported_targets();
 
+/// Whether the bf16 dot product beats widening to f32. It does on AMD; on Sapphire Rapids a prefill
+/// takes 1.4 times as long with it.
+bool has_fast_bf16_dot();
+
 /// The newest supported target. Tests assign the others to it, while no kernel runs.
 std::atomic<Target>& active_target();
 
