@@ -75,7 +75,7 @@ Kernel diff_row() {
           }};
 }
 
-/// For short rows, where setting up the built-in row's threads and vectors is most of the time.
+/// For many short rows, on which the built-in kernel spends most of its time setting each one up.
 Kernel short_argmax_row() {
   return {.op = "argmax",
           .dtypes = {DType::i32, DType::i64},

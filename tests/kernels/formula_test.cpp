@@ -13,14 +13,15 @@ TEST_P(Formulas, RunOverTheBroadcastOfTheirInputs) {
   const Tensor row = counting(device(), {3});
   const Tensor column = floats(device(), {2, 1}, {10, -10});
   const Floats expected{10, 10, 11, -10, -10, -9};
-  EXPECT_TRUE(holds(fuse([](auto a, auto b) { return relu(a - 1) + b; })(row, column), expected));
+  EXPECT_TRUE(holds(fuse([](const auto& a, const auto& b) { return relu(a - 1) + b; })(row, column),
+                    expected));
   EXPECT_TRUE(holds(Formula::parse(" add(relu(sub(x0, 1e0)),x1 ) ")(row, column), expected));
 }
 
 TEST_P(Formulas, TakeEightInputsAndWriteInPlace) {
-  const Formula sum = fuse([](auto a, auto b, auto c, auto d, auto e, auto f, auto g, auto h) {
-    return a + b + c + d + e + f + g + 2 * h;
-  });
+  const Formula sum = fuse([](const auto& a, const auto& b, const auto& c, const auto& d,
+                              const auto& e, const auto& f, const auto& g,
+                              const auto& h) { return a + b + c + d + e + f + g + 2 * h; });
   const Tensor x = counting(device(), {3});
   sum.apply_into(x, std::vector(8, x));
   EXPECT_TRUE(holds(x, {0, 9, 18}));
@@ -29,7 +30,7 @@ TEST_P(Formulas, TakeEightInputsAndWriteInPlace) {
 TEST_P(Formulas, RoundOnlyTheirResult) {
   const Tensor x = floats(device(), {5}, {1000}, DType::f16);
   EXPECT_TRUE(holds(div(mul(x, x), x), {kInfinity}));
-  EXPECT_TRUE(holds(fuse([](auto a) { return a * a / a; })(x), {1000}));
+  EXPECT_TRUE(holds(fuse([](const auto& a) { return a * a / a; })(x), {1000}));
 }
 
 TEST_P(Formulas, AreNotRewrittenInWaysThatChangeSpecialValues) {
@@ -41,7 +42,7 @@ TEST_P(Formulas, AreNotRewrittenInWaysThatChangeSpecialValues) {
 }
 
 TEST(Tracing, SharesRepeatedSteps) {
-  const Formula traced = fuse([](auto a) { return exp(a) * exp(a); });
+  const Formula traced = fuse([](const auto& a) { return exp(a) * exp(a); });
   EXPECT_EQ(traced.graph().nodes.size(), 3U);
   EXPECT_EQ(traced.graph().source, Formula::parse("mul(exp(x0), exp(x0))").graph().source);
 }

@@ -179,7 +179,7 @@ TEST_P(HardCases, ReluKeepsNan) {
     for (const std::int64_t count : {3, 3 * 43}) {
       const Tensor x = make({count}, {kNan, -1, 2}, dtype);
       EXPECT_TRUE(holds(relu(x), {kNan, 0, 2}));
-      EXPECT_TRUE(holds(fuse([](auto a) { return relu(a) + 1; })(x), {kNan, 1, 3}));
+      EXPECT_TRUE(holds(fuse([](const auto& a) { return relu(a) + 1; })(x), {kNan, 1, 3}));
     }
   }
 }

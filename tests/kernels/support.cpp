@@ -15,8 +15,8 @@ using experimental::Call;
 using experimental::Operator;
 
 const Device& cpu() {
-  static const Device kCpu = Device::open("cpu");
-  return kCpu;
+  static const Device device = Device::open("cpu");
+  return device;
 }
 
 Tensor floats(const Device& device, const Dims& shape, const Floats& values, DType dtype) {

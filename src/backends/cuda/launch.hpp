@@ -35,7 +35,7 @@ inline std::string_view spelling(DType dtype) {
   return dtype == DType::boolean ? "boolean" : to_string(dtype);
 }
 template <class T>
-const T& spelling(const T& value) {
+auto spelling(const T& value) {
   return value;
 }
 

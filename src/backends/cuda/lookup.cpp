@@ -36,7 +36,10 @@ void run_embedding(const Call& call) {
   const Tensor& table = call.input(0);
   const std::optional<Format> format =
       ops::format_if_any(table, call.options<EmbeddingOptions>().format);
-  if (!format) return gather_rows(call);
+  if (!format) {
+    gather_rows(call);
+    return;
+  }
   launch_decode(call, {table, *format}, call.output().dtype(),
                 {.out = call.output().data(),
                  .ids = flat_ids(call.input(1)),

@@ -25,7 +25,7 @@ Index run_length(const Mapping& mapping, const LoopNest& nest) {
       std::max(size_of(mapping.out.dtype()), size_of(mapping.inputs[0]->dtype()));
   const auto run = static_cast<Index>(16 / widest);
   bool possible =
-      nest.extents()[-1] % run == 0 && (!mapping.write || mapping.write->step % run == 0);
+      nest.extents()[-1] % run == 0 && (mapping.write == nullptr || mapping.write->step % run == 0);
   for (std::size_t i = 0; i < nest.operands(); ++i) {
     const Tensor& operand = i == 0 ? mapping.out : *mapping.inputs[i - 1];
     const Dims& strides = nest.strides(i);
@@ -67,8 +67,11 @@ void launch_with_slots(const Call& call, const Mapping& mapping) {
 
 void launch_map(const Call& call, const Mapping& mapping) {
   // Most calls have few inputs, and smaller arguments launch faster.
-  if (mapping.inputs.size() <= 2) return launch_with_slots<2>(call, mapping);
-  launch_with_slots<Formula::kMaxInputs>(call, mapping);
+  if (mapping.inputs.size() <= 2) {
+    launch_with_slots<2>(call, mapping);
+  } else {
+    launch_with_slots<Formula::kMaxInputs>(call, mapping);
+  }
 }
 
 std::string_view conversion(const Tensor& out, const Tensor& x) {
@@ -90,9 +93,10 @@ void run_copy(const Call& call) { launch_cast(call, call.output(), call.input(0)
 
 void run_cast(const Call& call) {
   if (!call.options<CastOptions>().saturate || call.input(0).dtype() == DType::f8e4m3) {
-    return run_copy(call);
+    run_copy(call);
+  } else {
+    launch_map(call, {"SaturatingCast", call.output(), call.inputs});
   }
-  launch_map(call, {"SaturatingCast", call.output(), call.inputs});
 }
 
 void run_cache_write(const Call& call) {

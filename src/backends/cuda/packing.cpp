@@ -35,8 +35,9 @@ void pack_weight(const Call& call, const Tensor& weight, std::optional<Format> f
                  void* address) {
   if (!format) {
     const Tensor columns = weight.transpose(0, 1);
-    return launch_cast(
-        call, Tensor::wrap(weight.device(), weight.dtype(), columns.shape(), address), columns);
+    launch_cast(call, Tensor::wrap(weight.device(), weight.dtype(), columns.shape(), address),
+                columns);
+    return;
   }
   const Tensor blocks = fits(Layouts::rows, weight) ? weight : copy(weight);
   const QuantMatrix plain = QuantWeight(blocks, *format).matrix;

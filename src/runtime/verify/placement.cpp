@@ -22,11 +22,11 @@ Dims arranged_strides(Dims shape, Arrangement arrangement) {
   if (swap) std::swap(shape[-1], shape[-2]);
   Dims strides = dense_strides(shape);
   if (swap) std::swap(strides[-1], strides[-2]);
-  if (arrangement == Arrangement::scattered) {
-    strides[-1] = 2;
-    for (int axis = 0; axis < strides.size(); ++axis) strides[axis] = -strides[axis];
-  }
-  return strides;
+  if (arrangement != Arrangement::scattered) return strides;
+  strides[-1] = 2;
+  Dims backwards;
+  for (const std::int64_t stride : strides) backwards.push_back(-stride);
+  return backwards;
 }
 
 }  // namespace
