@@ -18,7 +18,9 @@ stoker_glob(kernel_sources
   src/core/*.cpp src/expr/*.cpp src/ops/*.cpp src/dispatch/*.cpp src/backends/*.cpp
   src/runtime/*.cpp)
 stoker_library(stoker ALIAS stoker SOURCES ${kernel_sources})
-target_link_libraries(stoker PRIVATE fmt::fmt hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(stoker PRIVATE
+  fmt::fmt hwy::hwy Vulkan::Headers VulkanMemoryAllocator::headers glslang::glslang
+  glslang::glslang-default-resource-limits Threads::Threads ${CMAKE_DL_LIBS})
 stoker_precompile(stoker)
 
 stoker_glob(cpu_sources src/backends/cpu/*.cpp)
@@ -28,8 +30,12 @@ set_source_files_properties(${cpu_sources} PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-fno-trapping-math;-ffp-contract=off"
   SKIP_PRECOMPILE_HEADERS ON)
 
-stoker_glob(cuda_sources src/backends/cuda/*.cu src/backends/cuda/*.cuh src/ops/quant/*.hpp)
+stoker_glob(cuda_sources src/backends/cuda/*.cu src/backends/cuda/*.cuh src/backends/gpu/fault.hpp
+  src/ops/quant/*.hpp)
 stoker_embed(stoker NAMESPACE stoker::cuda HEADER backends/cuda/sources.hpp FILES ${cuda_sources})
+
+stoker_glob(shaders src/backends/vulkan/*.comp src/backends/vulkan/*.glsl)
+stoker_embed(stoker NAMESPACE stoker::vulkan HEADER backends/vulkan/sources.hpp FILES ${shaders})
 
 if(STOKER_MODELS)
   stoker_glob(model_sources src/formats/*.cpp src/models/*.cpp)

@@ -22,6 +22,7 @@ SETTINGS = [
 BACKEND_SETTINGS = {
     "cpu": [],
     "cuda": ["-DGGML_CUDA=ON", "-DCMAKE_CUDA_ARCHITECTURES=native"],
+    "vulkan": ["-DGGML_VULKAN=ON"],
 }
 
 

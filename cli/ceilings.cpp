@@ -21,8 +21,7 @@ double copy_rate(const Device& device) {
 
 }  // namespace
 
-Ceilings::Ceilings(Device device)
-    : device_(std::move(device)), bytes_per_second_(copy_rate(device_)) {}
+Ceilings::Ceilings(const Device& device) : device_(device), bytes_per_second_(copy_rate(device_)) {}
 
 double Ceilings::flops_per_second(const experimental::Signature& dtypes) {
   const std::size_t narrowest = size_of(std::ranges::min(dtypes, {}, size_of));

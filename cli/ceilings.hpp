@@ -10,7 +10,7 @@ namespace stoker::cli {
 /// for.
 class Ceilings {
  public:
-  explicit Ceilings(Device device);
+  explicit Ceilings(const Device& device);
 
   /// Of a large copy, counting the bytes read and the bytes written.
   [[nodiscard]] double bytes_per_second() const { return bytes_per_second_; }

@@ -9,6 +9,7 @@ Json to_json(const DeviceInfo& info) {
   return {{"name", info.name},
           {"backend", to_string(info.backend)},
           {"available", present},
+          {"software", info.software},
           {"description", info.description},
           {"memory_bytes", info.memory_bytes},
           {"why_absent", present ? Json() : Json(info.why_absent)}};

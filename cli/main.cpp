@@ -63,7 +63,9 @@ std::string parse_weight_dtype(const std::string& name) {
 }
 
 void add_device_flags(CLI::App& command, DeviceFlags& flags) {
-  command.add_option("--device", flags.name, "cpu, cuda, cuda:1, or auto for the best one present")
+  command
+      .add_option("--device", flags.name,
+                  "cpu, cuda, cuda:1, vulkan, or auto for the best one present")
       ->type_name("NAME")
       ->capture_default_str();
   add_number(command, "--threads", flags.threads, number_in(0),

@@ -17,6 +17,24 @@ stoker_require(hwy::hwy
   OPTIONS HWY_ENABLE_CONTRIB=OFF HWY_ENABLE_EXAMPLES=OFF HWY_ENABLE_INSTALL=OFF
           HWY_ENABLE_TESTS=OFF)
 
+stoker_require(Vulkan::Headers
+  PACKAGE VulkanHeaders 1.4.311
+  CONDA "libvulkan-headers>=1.4.311,<1.5"
+  URL https://github.com/KhronosGroup/Vulkan-Headers/archive/refs/tags/v1.4.321.tar.gz
+  OPTIONS VULKAN_HEADERS_ENABLE_MODULE=OFF)
+
+stoker_require(VulkanMemoryAllocator::headers
+  HEADER vk_mem_alloc.h FOLDER vma
+  CONDA "vulkan-memory-allocator>=3,<4"
+  URL https://github.com/GPUOpen-LibrariesAndSDKs/VulkanMemoryAllocator/archive/refs/tags/v3.3.0.tar.gz)
+
+stoker_require(glslang::glslang
+  PACKAGE glslang 16
+  CONDA "glslang>=16,<17" spirv-tools
+  URL https://github.com/KhronosGroup/glslang/archive/refs/tags/16.0.0.tar.gz
+  OPTIONS ENABLE_OPT=OFF ENABLE_HLSL=OFF ENABLE_GLSLANG_BINARIES=OFF GLSLANG_TESTS=OFF
+          GLSLANG_ENABLE_INSTALL=OFF)
+
 if(STOKER_MODELS)
   stoker_require(nlohmann_json::nlohmann_json
     PACKAGE nlohmann_json 3.11

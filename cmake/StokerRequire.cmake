@@ -6,6 +6,7 @@
 #
 #   PACKAGE <name> <least version>     how to find a library that has a CMake package
 #   HEADER <file> [LIBRARY <name>]     how to find one that has none
+#   FOLDER <name>                      where, below include/, some packages put that header
 #   CONDA <package>...                 its name on conda-forge, with a version range
 #   URL <archive>                      the upstream release
 #   UPSTREAM_TARGET <name>             upstream's name for <target>, if that differs
@@ -20,7 +21,7 @@ macro(_stoker_find)
   if(arg_PACKAGE)
     find_package(${arg_PACKAGE} CONFIG QUIET GLOBAL HINTS ${prefix})
   else()
-    find_path(${name}_INCLUDE_DIR ${arg_HEADER} HINTS ${prefix}/include)
+    find_path(${name}_INCLUDE_DIR ${arg_HEADER} HINTS ${prefix}/include PATH_SUFFIXES ${arg_FOLDER})
     if(arg_LIBRARY)
       find_library(${name}_LIBRARY ${arg_LIBRARY} HINTS ${prefix}/lib)
     endif()
@@ -76,9 +77,10 @@ endmacro()
 
 function(stoker_require target)
   cmake_parse_arguments(PARSE_ARGV 1 arg
-    "" "HEADER;LIBRARY;URL;UPSTREAM_TARGET" "PACKAGE;CONDA;OPTIONS")
+    "" "HEADER;FOLDER;LIBRARY;URL;UPSTREAM_TARGET" "PACKAGE;CONDA;OPTIONS")
   string(REGEX MATCH "^[^:]+" name ${target})
   set(prefix ${PROJECT_BINARY_DIR}/conda/${name})
+  list(APPEND CMAKE_PREFIX_PATH ${prefix})  # For the packages that this one needs.
 
   if(NOT TARGET ${target})
     _stoker_find()

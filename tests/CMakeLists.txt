@@ -1,5 +1,8 @@
 include(GoogleTest)
 
+# What the Vulkan validation layer prints, where `./dev test` has turned it on.
+set(layer_complaint "Validation.(Error|Warning)")
+
 # tests/<folder>/*.cpp make the program <folder>_test.
 stoker_glob(test_sources tests/*.cpp)
 list(TRANSFORM test_sources REPLACE "^${CMAKE_CURRENT_SOURCE_DIR}/([^/]+)/.*" "\\1"
@@ -18,7 +21,8 @@ foreach(folder IN LISTS folders)
   endif()
   # Tests spend their time in the library, and compile faster unoptimised.
   target_compile_options(${test} PRIVATE -O0)
-  gtest_discover_tests(${test} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  gtest_discover_tests(${test} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+    PROPERTIES FAIL_REGULAR_EXPRESSION ${layer_complaint})
 endforeach()
 
 # cuda_test runs on a driver that computes nothing. It lies where no other program can find it.
@@ -27,6 +31,20 @@ stoker_configure(stand_in_driver stand_in)
 set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_include_directories(stand_in_driver PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(cuda_test PRIVATE stand_in_driver)
+
+target_link_libraries(vulkan_test PRIVATE Vulkan::Headers)
+add_test(NAME vulkan.verify COMMAND stoker_command verify --device vulkan)
+set_tests_properties(vulkan.verify PROPERTIES
+  FAIL_REGULAR_EXPRESSION ${layer_complaint} SKIP_REGULAR_EXPRESSION "vulkan is absent"
+  TIMEOUT 1500 COST 1000)
+# lavapipe's subgroups are as wide as its vectors, 8 lanes unless this says otherwise.
+foreach(lanes 4 16)
+  math(EXPR bits "32 * ${lanes}")
+  add_test(NAME vulkan.subgroups_of_${lanes} COMMAND vulkan_test --gtest_filter=*SubgroupRows*)
+  set_tests_properties(vulkan.subgroups_of_${lanes} PROPERTIES
+    ENVIRONMENT LP_NATIVE_VECTOR_WIDTH=${bits} FAIL_REGULAR_EXPRESSION ${layer_complaint}
+    SKIP_REGULAR_EXPRESSION "SKIPPED" COST 100)
+endforeach()
 
 # examples/<name>.cpp makes example_<name>, which is run as a test. It sees what a user sees.
 stoker_glob(examples examples/*.cpp)
@@ -44,3 +62,4 @@ foreach(source IN LISTS benchmarks)
   stoker_executable(bench_${name} ${source})
   target_link_libraries(bench_${name} PRIVATE stoker fmt::fmt)
 endforeach()
+target_link_libraries(bench_vulkan_start PRIVATE Vulkan::Headers ${CMAKE_DL_LIBS})

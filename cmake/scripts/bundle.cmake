@@ -5,7 +5,7 @@ cmake_minimum_required(VERSION 3.25)
 file(GET_RUNTIME_DEPENDENCIES
   LIBRARIES ${LIBRARY}
   RESOLVED_DEPENDENCIES_VAR libraries
-  PRE_INCLUDE_REGEXES "^lib(fmt|hwy|pcre2-8|utf8proc)\\.so"
+  PRE_INCLUDE_REGEXES "^lib(fmt|hwy|pcre2-8|utf8proc|glslang.*|SPIRV.*)\\.so"
   PRE_EXCLUDE_REGEXES ".*")
 
 file(MAKE_DIRECTORY ${DESTINATION})

@@ -6,7 +6,6 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 namespace stoker {
@@ -15,7 +14,7 @@ namespace experimental {
 class DeviceInterface;
 }
 
-enum class Backend : std::uint8_t { cpu, cuda };
+enum class Backend : std::uint8_t { cpu, cuda, vulkan };
 
 std::string_view to_string(Backend backend);
 
@@ -26,6 +25,7 @@ struct DeviceInfo {
   std::string description = {};
   std::size_t memory_bytes = 0;
   std::string why_absent = {};  ///< Empty for a device that can be opened.
+  bool software = false;        ///< A GPU that the CPU emulates. "auto" never picks one.
 };
 
 /// Every device found, and one entry with `why_absent` for each backend that has none.
@@ -44,6 +44,7 @@ struct DeviceOptions {
   int threads = 0;
   /// For CUDA: a `cudaStream_t` of the primary context. Null is the default stream.
   void* stream = nullptr;
+  /// On Vulkan it must hand out parts of tensors that Stoker made.
   Allocator allocator = {};
 };
 
@@ -51,11 +52,15 @@ struct DeviceOptions {
 /// A call runs with the handle of its given output, else of its first input.
 class Device {
  public:
-  /// `name` is "cpu", "cuda", "cuda:1", or "auto" for the best device present.
+  /// `name` is "cpu", "cuda", "cuda:1", "vulkan", or "auto" for the first present of CUDA, a real
+  /// Vulkan GPU and the CPU.
   static Device open(std::string_view name, const DeviceOptions& options = {});
 
-  explicit Device(std::shared_ptr<experimental::DeviceInterface> implementation)
-      : implementation_(std::move(implementation)) {}
+  explicit Device(std::shared_ptr<experimental::DeviceInterface> implementation);
+  // A handle is never empty, so moving one copies it.
+  Device(const Device&) = default;
+  Device& operator=(const Device&) = default;
+  ~Device() = default;
 
   [[nodiscard]] const DeviceInfo& info() const;
   /// The host threads that a call may use.

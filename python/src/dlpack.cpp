@@ -62,8 +62,9 @@ int device_type_of(Backend backend) {
   switch (backend) {
     case Backend::cpu: return nb::device::cpu::value;
     case Backend::cuda: return nb::device::cuda::value;
+    case Backend::vulkan: break;
   }
-  return nb::device::none::value;
+  refuse("a Vulkan tensor cannot be shared through DLPack; move it to the CPU first");
 }
 
 Tensor wrap(ForeignArray array, nb::handle object) {

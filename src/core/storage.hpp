@@ -16,7 +16,7 @@ namespace stoker::detail {
 
 /// A run of device memory that tensors view.
 struct Storage {
-  Storage(Device handle, std::size_t size) : device(std::move(handle)), bytes(size) {}
+  Storage(const Device& handle, std::size_t size) : device(handle), bytes(size) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();

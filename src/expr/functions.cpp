@@ -6,7 +6,7 @@ namespace stoker {
 
 #define STOKER_UNARY(name, domain, formula, exact) \
   Expr name(const Expr& x) { return formula; }
-#define STOKER_BINARY(name, domain, formula, exact) \
+#define STOKER_BINARY(name, a, b, domain, formula, exact) \
   Expr name(const Expr& a, const Expr& b) { return formula; }
 #include "stoker/ops/elementwise.def"
 

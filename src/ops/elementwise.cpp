@@ -87,14 +87,14 @@ void evaluate(const Function& exact, Inputs inputs, Array& y) {
   }
 }
 
-Operator elementwise(std::string name, std::string definition, Domain domain,
-                     const Formula& formula, decltype(Operator::reference) reference) {
+Operator elementwise(std::string name, std::vector<experimental::Input> inputs,
+                     std::string definition, Domain domain, const Formula& formula,
+                     decltype(Operator::reference) reference) {
   const std::size_t arity = formula.graph().inputs;
-  using InputList = std::vector<experimental::Input>;
   return {
       .name = std::move(name),
       .summary = std::move(definition),
-      .inputs = arity == 1 ? InputList{{"x"}} : InputList{{"a"}, {"b"}},
+      .inputs = std::move(inputs),
       .signatures =
           uniform_signatures(domain == Domain::arithmetic ? kNumbers : kFloats, arity + 1),
       .aliasing = experimental::Aliasing::exact,
@@ -214,19 +214,19 @@ Operator fused_expr() {
 }  // namespace
 
 std::vector<Operator> elementwise_operators() {
-#define STOKER_RECORD(name, domain, formula, traced, exact)              \
-  elementwise(#name, definition(#formula), Domain::domain, fuse(traced), \
-              [](Inputs inputs, const void*, Outputs outputs) {          \
-                evaluate<Domain::domain>(exact, inputs, outputs[0]);     \
+#define STOKER_RECORD(name, domain, formula, traced, exact, ...)                        \
+  elementwise(#name, {__VA_ARGS__}, definition(#formula), Domain::domain, fuse(traced), \
+              [](Inputs inputs, const void*, Outputs outputs) {                         \
+                evaluate<Domain::domain>(exact, inputs, outputs[0]);                    \
               }),
 #define STOKER_UNARY(name, domain, formula, exact)                  \
   STOKER_RECORD(                                                    \
       name, domain, formula, [](const Expr& x) { return name(x); }, \
-      [](auto x, auto) -> decltype(x) { return exact; })
-#define STOKER_BINARY(name, domain, formula, exact)                                   \
+      [](auto x, auto) -> decltype(x) { return exact; }, {"x"})
+#define STOKER_BINARY(name, a, b, domain, formula, exact)                             \
   STOKER_RECORD(                                                                      \
       name, domain, formula, [](const Expr& a, const Expr& b) { return name(a, b); }, \
-      [](auto a, auto b) -> decltype(a) { return exact; })
+      [](auto a, auto b) -> decltype(a) { return exact; }, {#a}, {#b})
   return {
 #include "stoker/ops/elementwise.def"
       fused_expr()};

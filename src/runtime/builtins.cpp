@@ -5,6 +5,7 @@
 
 #include "backends/cpu/backend.hpp"
 #include "backends/cuda/backend.hpp"
+#include "backends/vulkan/backend.hpp"
 #include "core/names.hpp"
 #include "ops/records.hpp"
 
@@ -21,6 +22,7 @@ struct BackendEntry {
 /// In the order that "auto" prefers them.
 constexpr std::array kBackends{
     BackendEntry{Backend::cuda, cuda::devices, cuda::open, cuda::add_kernels},
+    BackendEntry{Backend::vulkan, vulkan::devices, vulkan::open, vulkan::add_kernels},
     BackendEntry{Backend::cpu, cpu::devices, cpu::open, cpu::add_kernels},
 };
 
@@ -32,7 +34,7 @@ constexpr std::array kFamilies{ops::elementwise_operators, ops::movement_operato
 DeviceInfo best_device() {
   for (const BackendEntry& entry : kBackends) {
     for (DeviceInfo& info : entry.devices()) {
-      if (info.why_absent.empty()) return info;
+      if (info.why_absent.empty() && !info.software) return info;
     }
   }
   fail(ErrorCode::no_device, "no device is present");
@@ -48,7 +50,8 @@ DeviceInfo named_device(std::string_view name) {
     const auto [end, error] = std::from_chars(name.begin() + colon + 1, name.end(), index);
     understood = understood && error == std::errc{} && end == name.end();
   }
-  require(understood, "unknown device '{}'; expected cpu, cuda, cuda:N or auto", name);
+  require(understood, "unknown device '{}'; expected cpu, cuda, cuda:N, vulkan, vulkan:N or auto",
+          name);
 
   const std::vector<DeviceInfo> found = entry->devices();
   const auto chosen = std::ranges::find(found, index, &DeviceInfo::index);
@@ -64,7 +67,8 @@ DeviceInfo named_device(std::string_view name) {
 
 Device open_device(const DeviceInfo& info, const DeviceOptions& options) {
   require(options.threads >= 0, "threads must not be negative, got {}", options.threads);
-  require(info.backend != Backend::cpu || options.stream == nullptr, "the CPU takes no stream");
+  require(info.backend == Backend::cuda || options.stream == nullptr, "{} takes no stream",
+          info.name);
   require(!options.allocator.allocate == !options.allocator.release,
           "an allocator needs both `allocate` and `release`");
   return Device(

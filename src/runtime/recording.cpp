@@ -32,8 +32,8 @@ Step::Step(const experimental::Kernel& row, const experimental::Call& original, 
   call.option_struct = options.get();
 }
 
-Recording::Recording(Device device)
-    : device_(std::move(device)), number_(++captures_begun), next_address_(kFirstMadeUpAddress) {
+Recording::Recording(const Device& device)
+    : device_(device), number_(++captures_begun), next_address_(kFirstMadeUpAddress) {
   forbid("another capture");
   active = this;
   ++in_progress;

@@ -30,7 +30,7 @@ struct Step {
 /// While one exists, its thread's calls are recorded and not launched.
 class Recording {
  public:
-  explicit Recording(Device device);
+  explicit Recording(const Device& device);
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
   ~Recording();

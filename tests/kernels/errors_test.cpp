@@ -179,6 +179,8 @@ TEST(Devices, ThatAreAbsentOrUnknownSayWhy) {
     EXPECT_FAILS(no_device, info.why_absent, Device::open(info.name));
   }
   EXPECT_FAILS(no_device, "cuda:99", Device::open("cuda:99"));
+  EXPECT_FAILS(no_device, "vulkan:99", Device::open("vulkan:99"));
+  EXPECT_FALSE(Device::open("auto").info().software);
   EXPECT_REFUSED("unknown device 'tpu'", Device::open("tpu"));
   EXPECT_REFUSED("unknown device 'cpu:x'", Device::open("cpu:x"));
   EXPECT_REFUSED("threads", Device::open("cpu", {.threads = -1}));

@@ -18,6 +18,7 @@ using Rows = OnEachDevice;
 STOKER_ON_EACH_DEVICE(Rows);
 
 TEST_P(Rows, KeepTheirGuarantees) {
+  if (device().info().software) GTEST_SKIP() << "the test vulkan.verify has this device";
   int checked = 0;
   for (const Kernel* row : table().kernels()) {
     if (row->backend != device().info().backend || !is_built_in(row->op)) continue;

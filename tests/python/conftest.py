@@ -8,7 +8,7 @@ import pytest
 import stoker
 
 
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
+@pytest.fixture(scope="session", params=["cpu", "cuda", "vulkan"])
 def device(request):
     """The name of each device in turn. The test is skipped where the device is absent."""
     try:
@@ -36,3 +36,17 @@ class Command:
 @pytest.fixture(scope="session")
 def command():
     return Command()
+
+
+@pytest.fixture(scope="session")
+def software_devices(command):
+    return {entry["name"] for entry in command.json("devices") if entry["software"]}
+
+
+@pytest.fixture(autouse=True)
+def spare_software_devices(request):
+    """Compiling and running shaders on the CPU is slow, so only marked tests do it."""
+    if "device" not in request.fixturenames or request.node.get_closest_marker("in_software_too"):
+        return
+    if f"{request.getfixturevalue('device')}:0" in request.getfixturevalue("software_devices"):
+        pytest.skip("this test needs a real GPU")

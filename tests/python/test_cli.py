@@ -65,7 +65,7 @@ def test_failures_exit_with_1(command, tmp_path, random_gguf):
 
 def test_devices(command):
     listed = command.json("devices")
-    assert {entry["backend"] for entry in listed} == {"cpu", "cuda"}
+    assert {entry["backend"] for entry in listed} == {"cpu", "cuda", "vulkan"}
     assert [entry["name"] for entry in listed if entry["available"]] == stoker.devices()
     text = command("devices").stdout
     for entry in listed:
@@ -74,7 +74,7 @@ def test_devices(command):
 
 def test_ops_lists_absent_devices_too(command):
     rows = command.json("ops")
-    assert {row["backend"] for row in rows} == {"cpu", "cuda"}
+    assert {row["backend"] for row in rows} == {"cpu", "cuda", "vulkan"}
     assert all(row.keys() >= {"op", "kernel", "dtypes", "strided", "guarantee"} for row in rows)
     chosen = [row for row in rows if (row["op"], row["backend"]) == ("softmax", "cuda")]
     assert command.json("ops", "softmax", "--device", "cuda") == chosen

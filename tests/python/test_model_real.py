@@ -33,10 +33,16 @@ def test_tokens(name):
     )
 
 
-def test_logits_and_greedy_generation(name, reference, device):
+@pytest.mark.in_software_too
+def test_logits(name, reference, device):
     model = stoker.Model(name, device, "f32")
     ids = model.encode(TEXT)
     np.testing.assert_allclose(logits(model, ids), reference_logits(reference, ids), atol=5e-3)
+
+
+def test_greedy_generation(name, reference, device):
+    model = stoker.Model(name, device, "f32")
+    ids = model.encode(TEXT)
     expected = model.decode(reference_continuation(reference, ids, 16))
     assert model.generate(TEXT, max_tokens=16) == expected
 

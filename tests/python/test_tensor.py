@@ -124,6 +124,15 @@ def test_a_missing_device_is_an_error():
     assert raised.value.code == "no_device"
 
 
+@pytest.mark.in_software_too
+@pytest.mark.parametrize("device", ["vulkan"], indirect=True)
+def test_vulkan_memory_is_copied_out_and_never_shared(device):
+    tensor = stoker.tensor(X, device=device)
+    np.testing.assert_array_equal(tensor.numpy(), X)
+    with pytest.raises(stoker.Error, match="move it to the CPU first"):
+        torch.from_dlpack(tensor)
+
+
 def test_lack_of_memory_is_an_error(device):
     huge = stoker.tensor([1.0], device=device).broadcast_to([2**55])
     with pytest.raises(stoker.Error) as raised:

@@ -29,6 +29,6 @@ class OnEachDevice : public testing::TestWithParam<std::string> {
 
 }  // namespace stoker::test
 
-#define STOKER_ON_EACH_DEVICE(suite)                                       \
-  INSTANTIATE_TEST_SUITE_P(Devices, suite, testing::Values("cpu", "cuda"), \
+#define STOKER_ON_EACH_DEVICE(suite)                                                 \
+  INSTANTIATE_TEST_SUITE_P(Devices, suite, testing::Values("cpu", "cuda", "vulkan"), \
                            [](const auto& test) { return test.param; })

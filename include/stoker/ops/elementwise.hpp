@@ -11,7 +11,7 @@ namespace stoker {
   Tensor name(const Tensor& x, const Contract& contract = {});                         \
   void name##_into(const Tensor& out, const Tensor& x, const Contract& contract = {}); \
   Expr name(const Expr& x);
-#define STOKER_BINARY(name, ...)                                                \
+#define STOKER_BINARY(name, a, b, ...)                                          \
   Tensor name(const Tensor& a, const Tensor& b, const Contract& contract = {}); \
   void name##_into(const Tensor& out, const Tensor& a, const Tensor& b,         \
                    const Contract& contract = {});                              \

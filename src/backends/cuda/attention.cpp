@@ -9,6 +9,7 @@
 namespace stoker::cuda {
 namespace {
 
+using gpu::packed_rows;
 using ops::AttentionCall;
 
 constexpr Index kDeepestHead = 512;
@@ -18,19 +19,8 @@ bool is_biased(const AttentionCall& a) {
   return a.softcap > 0 || a.slopes.defined() || a.mask.defined();
 }
 
-Index packed_rows(const AttentionCall& a) { return a.queries * (a.heads / a.kv_heads); }
-
 Index tile_count(const AttentionCall& a, Index rows) {
   return a.batch * a.kv_heads * ceil_div(packed_rows(a), rows);
-}
-
-/// As they will be after any dense copy.
-bool all_rows_aligned(const Call& call) {
-  return std::ranges::all_of(
-      std::array{&call.input(0), &call.input(1), &call.input(2), &call.output()},
-      [](const Tensor* x) {
-        return x->shape()[3] % 8 == 0 && (!has_dense_rows(*x) || rows_aligned(*x, 16));
-      });
 }
 
 AttentionArguments arguments_of(const Call& call, const AttentionCall& a, Index tile_rows) {
@@ -124,7 +114,8 @@ experimental::Kernel streaming_row(const char* name, bool may_split) {
             const Streaming cut(call, a, may_split);
             launch(call,
                    program("attention_stream.cu", "attention_stream", a.q.dtype(), a.k.dtype(),
-                           cut.lanes, cut.runs, cut.rows, all_rows_aligned(call), is_biased(a)),
+                           cut.lanes, cut.runs, cut.rows, gpu::attention_aligned(call, 8),
+                           is_biased(a)),
                    {cut.tiles, 256, static_cast<int>(cut.splits)}, arguments_of(call, a, cut.rows));
           }};
 }
@@ -136,7 +127,7 @@ Decline mma_supports(const Call& call) {
     return "the head size is not one multiple of 16 up to 128";
   }
   if (packed_rows(a) <= 8) return "too few queries share a key head to fill a tile";
-  return all_rows_aligned(call) ? fits_the_grid(a) : "rows are not aligned to 16 bytes";
+  return gpu::attention_aligned(call, 8) ? fits_the_grid(a) : "rows are not aligned to 16 bytes";
 }
 
 void run_mma(const Call& call) {

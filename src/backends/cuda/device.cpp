@@ -1,7 +1,5 @@
 #include "backends/cuda/device.hpp"
 
-#include <array>
-#include <atomic>
 #include <memory>
 #include <utility>
 
@@ -19,16 +17,6 @@ experimental::PeakRates nominal_rates(int index) {
   const double lanes = architecture_of(index) <= 80 ? 64 : 128;
   return {2 * lanes * of(Attribute::multiprocessors) * of(Attribute::clock_khz) * 1e3,
           2 * of(Attribute::memory_bus_bits) / 8 * of(Attribute::memory_clock_khz) * 1e3};
-}
-
-std::string_view describe(Fault fault) {
-  static constexpr auto kMessages = std::to_array<std::string_view>(
-      {"", "embedding: an id is out of range for the table",
-       "cache_write_at: pos is out of range: the block does not fit there",
-       "rope: a position is out of range for the tables",
-       "attention: kv_len is out of range for the cache",
-       "sample: a temperature, top_k or top_p is out of range"});
-  return kMessages.at(static_cast<std::size_t>(fault));
 }
 
 }  // namespace
@@ -78,13 +66,11 @@ void CudaDevice::download(std::span<std::byte> bytes, const void* address) {
 void CudaDevice::synchronize() {
   const Gpu::Use use(gpu_);
   check(driver().stream_synchronize(stream()), "running kernels");
-  if (const Fault fault = std::atomic_ref(*fault_).exchange(Fault::none); fault != Fault::none) {
-    fail(ErrorCode::out_of_range, "{}", describe(fault));
-  }
+  gpu::raise_if_set(*fault_);
 }
 
 std::size_t CudaDevice::packed_bytes(const Tensor& weight, std::optional<Format> format) const {
-  return packed_size(weight, format);
+  return gpu::packed_size(weight, format);
 }
 
 void CudaDevice::pack(const Tensor& weight, std::optional<Format> format, void* address) {

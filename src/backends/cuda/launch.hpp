@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "backends/cuda/device.hpp"
+#include "backends/gpu/operands.hpp"
 #include "core/dtypes.hpp"
 #include "core/layout.hpp"
 #include "core/loop_nest.hpp"
@@ -20,6 +21,7 @@ using experimental::Decline;
 using experimental::Layouts;
 using experimental::Signature;
 using experimental::Table;
+using gpu::aligned;
 
 /// A specialisation of a function template in kernels/.
 struct Program {
@@ -83,10 +85,6 @@ Walk<kOperands> walk_of(const LoopNest& nest, Index run = 1) {
     }
   }
   return walk;
-}
-
-inline bool aligned(const void* address, std::size_t bytes) {
-  return reinterpret_cast<std::uintptr_t>(address) % bytes == 0;
 }
 
 }  // namespace stoker::cuda

@@ -24,15 +24,8 @@ Index run_length(const Mapping& mapping, const LoopNest& nest) {
   const std::size_t widest =
       std::max(size_of(mapping.out.dtype()), size_of(mapping.inputs[0]->dtype()));
   const auto run = static_cast<Index>(16 / widest);
-  bool possible =
-      nest.extents()[-1] % run == 0 && (mapping.write == nullptr || mapping.write->step % run == 0);
-  for (std::size_t i = 0; i < nest.operands(); ++i) {
-    const Tensor& operand = i == 0 ? mapping.out : *mapping.inputs[i - 1];
-    const Dims& strides = nest.strides(i);
-    possible =
-        possible && strides[-1] == 1 && aligned(operand.data(), run * size_of(operand.dtype())) &&
-        std::all_of(strides.begin(), strides.end() - 1, [&](Index s) { return s % run == 0; });
-  }
+  const bool possible = (mapping.write == nullptr || mapping.write->step % run == 0) &&
+                        gpu::moves_in_runs(nest, mapping.out, mapping.inputs, run);
   return possible ? run : 1;
 }
 

@@ -113,25 +113,25 @@ Decline blas_supports(const Call& call) {
 
 void add_matmul_rows(Table& table) {
   for (const char* op : {"matmul", "matmul_bias"}) {
-    add_plain_and_packed(table, {.op = op,
-                                 .backend = Backend::cuda,
-                                 .name = "tiled",
-                                 .guarantee = kExacting,
-                                 .layouts = Layouts::strided,
-                                 .efficiency = {0.25, 0.05},
-                                 .run = run_tiled});
-    add_plain_and_packed(table,
-                         {.op = op,
-                          .backend = Backend::cuda,
-                          .name = "matvec",
-                          .guarantee = kExacting,
-                          .layouts = Layouts::strided,
-                          .efficiency = {0.26, 0.9},
-                          .supports = matvec_supports,
-                          .run = run_matvec},
-                         [](const Signature& dtypes) { return dtypes[0] != DType::f64; });
+    gpu::add_plain_and_packed(table, {.op = op,
+                                      .backend = Backend::cuda,
+                                      .name = "tiled",
+                                      .guarantee = kExacting,
+                                      .layouts = Layouts::strided,
+                                      .efficiency = {0.25, 0.05},
+                                      .run = run_tiled});
+    gpu::add_plain_and_packed(table,
+                              {.op = op,
+                               .backend = Backend::cuda,
+                               .name = "matvec",
+                               .guarantee = kExacting,
+                               .layouts = Layouts::strided,
+                               .efficiency = {0.2, 0.9},
+                               .supports = matvec_supports,
+                               .run = run_matvec},
+                              [](const Signature& dtypes) { return dtypes[0] != DType::f64; });
     for (const bool halves : {false, true}) {
-      add_plain_and_packed(
+      gpu::add_plain_and_packed(
           table,
           {.op = op,
            .backend = Backend::cuda,

@@ -25,11 +25,10 @@ void run_tiled(const Call& call) {
 }
 
 MatvecPlan matvec_plan(const QuantMatmulCall& p, const QuantWeight& weight) {
-  const auto [weights, bytes] = block_size(p.format);
   return {.product = text("QuantProduct<{}, {}>", p.x.dtype(), weight.reader),
           .shared_bytes_per_token = weight.matrix.groups * 40,  // 32 codes, a scale and a sum.
           .gathers = !experimental::packing_of(p.w),
-          .group_bytes = static_cast<int>(bytes * 32 / weights)};
+          .group_bytes = static_cast<int>(gpu::group_bytes(p.format))};
 }
 
 Decline matvec_supports(const Call& call) {
@@ -129,13 +128,13 @@ class DecodedProduct {
 
 void add_quant_matmul_rows(Table& table) {
   const experimental::ErrorBound rounding{.rounds_activations = true};
-  add_plain_and_packed(table, {.op = "matmul_quant",
-                               .backend = Backend::cuda,
-                               .name = "tiled",
-                               .guarantee = kExacting,
-                               .efficiency = {0.25, 0.02},
-                               .run = run_tiled});
-  add_plain_and_packed(
+  gpu::add_plain_and_packed(table, {.op = "matmul_quant",
+                                    .backend = Backend::cuda,
+                                    .name = "tiled",
+                                    .guarantee = kExacting,
+                                    .efficiency = {0.25, 0.02},
+                                    .run = run_tiled});
+  gpu::add_plain_and_packed(
       table, {.op = "matmul_quant",
               .backend = Backend::cuda,
               .name = "matvec_int8",
@@ -143,7 +142,7 @@ void add_quant_matmul_rows(Table& table) {
               .efficiency = {0.5, 0.9},
               .supports = matvec_supports,
               .run = run_matvec});
-  add_plain_and_packed(
+  gpu::add_plain_and_packed(
       table, {.op = "matmul_quant",
               .backend = Backend::cuda,
               .name = "decode_cublaslt",

@@ -1,5 +1,4 @@
-// Weights as kernels read them. Packed floats are [N, K], dense. Packed blocks are the planes that
-// kernels/groups.cuh describes.
+// Weights as kernels read them.
 #pragma once
 
 #include <optional>
@@ -9,7 +8,6 @@
 
 namespace stoker::cuda {
 
-std::size_t packed_size(const Tensor& weight, std::optional<Format> format);
 void pack_weight(const Call& call, const Tensor& weight, std::optional<Format> format,
                  void* address);
 
@@ -23,7 +21,7 @@ std::string_view block_name(Format format);
 struct QuantWeight {
   QuantWeight(const Tensor& weight, Format format);
 
-  QuantMatrix matrix;
+  QuantMatrix matrix{};
   std::string reader;  ///< The `Groups` type that reads it.
 };
 

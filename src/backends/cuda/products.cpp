@@ -48,12 +48,4 @@ void launch_matvec(const Call& call, const MatvecPlan& plan, MatvecArguments arg
   }
 }
 
-void add_plain_and_packed(Table& table, experimental::Kernel row,
-                          const std::function<bool(const Signature&)>& takes) {
-  add_rows(table, row, takes);
-  row.name += "_packed";
-  row.packed = true;
-  add_rows(table, row, takes);
-}
-
 }  // namespace stoker::cuda

@@ -20,8 +20,4 @@ struct MatvecPlan {
 Decline matvec_declines(const MatvecPlan& plan);
 void launch_matvec(const Call& call, const MatvecPlan& plan, MatvecArguments args);
 
-/// Adds `row`, and its twin for packed weights.
-void add_plain_and_packed(Table& table, experimental::Kernel row,
-                          const std::function<bool(const Signature&)>& takes = {});
-
 }  // namespace stoker::cuda

@@ -5,23 +5,11 @@
 namespace stoker::cuda {
 namespace {
 
-/// How each row of x finds its entry in the positions or, without them, its row of the tables.
-Dims lookup_strides(const Dims& rows, const Tensor& positions) {
-  Dims strides;
-  while (strides.size() < rows.size()) strides.push_back(0);
-  strides[-1] = 1;
-  if (positions.rank() == 2) strides[0] = positions.strides()[0];
-  return strides;
-}
-
 void run(const Call& call) {
   const ops::RopeCall rope(call);
   const Tensor& x = rope.x;
   const Tensor& y = call.output();
-  const int last = x.rank() - 1;
-  const Dims rows = without_axis(x.shape(), last);
-  const LoopNest nest(rows, {without_axis(y.strides(), last), without_axis(x.strides(), last),
-                             lookup_strides(rows, rope.positions)});
+  const LoopNest nest = gpu::rope_rows(rope, y);
   const Index rotated = rope.cos.shape()[1];
   const Index passed = same_view(x, y) ? 0 : x.shape()[-1] - rotated;
   RopeArguments args{.y = y.data(),

@@ -1,8 +1,11 @@
 // What the host passes to each kernel. Both sides compile this file. Strides count elements.
 #pragma once
 
+#include "backends/gpu/fault.hpp"
+
 namespace stoker::cuda {
 
+using gpu::Fault;
 using Index = long long;
 
 /// Numbered as `DType` is.
@@ -27,9 +30,6 @@ struct Scalars {
   Index stride = 0;
   Type type = Type::f32;
 };
-
-/// A bad value in a tensor. A kernel stores it in host memory, for the next synchronisation.
-enum class Fault : unsigned char { none, embedding, cache_write_at, rope, attention, sample };
 
 /// A `LoopNest`, innermost axis first.
 template <int kOperands>

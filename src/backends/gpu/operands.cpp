@@ -1,0 +1,80 @@
+#include "backends/gpu/operands.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/layout.hpp"
+#include "dispatch/rows.hpp"
+#include "ops/quant.hpp"
+
+namespace stoker::gpu {
+
+std::int64_t group_bytes(Format format) {
+  static constexpr std::array kCodeBits{4, 8, 4, 6};
+  return 4 * kCodeBits.at(static_cast<std::size_t>(format)) + 2;
+}
+
+std::size_t packed_size(const Tensor& weight, std::optional<Format> format) {
+  if (!format) return byte_count(weight);
+  const auto [weights, bytes] = block_size(*format);
+  return weight.numel() / bytes * (weights / 32 * group_bytes(*format) + (weights > 32 ? 4 : 0));
+}
+
+MatrixStrides matrix_strides(const Tensor& matrix) {
+  const std::optional<experimental::Packing> packing = experimental::packing_of(matrix);
+  if (!packing) return {matrix.strides()[-2], matrix.strides()[-1]};
+  if (packing->transposed) return {matrix.shape()[1], 1};
+  return {1, matrix.shape()[0]};
+}
+
+QuantRows::QuantRows(const Tensor& weight, Format format)
+    : rows(element_count(leading(weight.shape(), weight.rank() - 1))),
+      groups(ops::decoded_width(weight, format) / 32),
+      row_bytes(weight.is_dense() ? weight.shape()[-1] : weight.strides()[-2]),
+      packed(experimental::packing_of(weight).has_value()) {}
+
+bool aligned(const void* address, std::size_t bytes) {
+  return reinterpret_cast<std::uintptr_t>(address) % bytes == 0;
+}
+
+bool moves_in_runs(const LoopNest& nest, const Tensor& out, std::span<const Tensor* const> inputs,
+                   std::int64_t run) {
+  const auto whole = [run](std::int64_t elements) { return elements % run == 0; };
+  bool possible = whole(nest.extents()[-1]);
+  for (std::size_t i = 0; i < nest.operands(); ++i) {
+    const Tensor& operand = i == 0 ? out : *inputs[i - 1];
+    const Dims& strides = nest.strides(i);
+    possible = possible && strides[-1] == 1 &&
+               aligned(operand.data(), run * size_of(operand.dtype())) &&
+               std::all_of(strides.begin(), strides.end() - 1, whole);
+  }
+  return possible;
+}
+
+LoopNest rope_rows(const ops::RopeCall& rope, const Tensor& out) {
+  const int last = out.rank() - 1;
+  Dims lookup;
+  while (lookup.size() < last) lookup.push_back(0);
+  lookup[-1] = 1;
+  if (rope.positions.rank() == 2) lookup[0] = rope.positions.strides()[0];
+  return {without_axis(out.shape(), last),
+          {without_axis(out.strides(), last), without_axis(rope.x.strides(), last), lookup}};
+}
+
+bool attention_aligned(const experimental::Call& call, std::int64_t run) {
+  const std::array operands{&call.input(0), &call.input(1), &call.input(2), &call.output()};
+  return std::ranges::all_of(operands, [run](const Tensor* x) {
+    const auto bytes = std::min<std::int64_t>(run * static_cast<int>(size_of(x->dtype())), 16);
+    return x->shape()[3] % run == 0 && (!has_dense_rows(*x) || rows_aligned(*x, bytes));
+  });
+}
+
+void add_plain_and_packed(experimental::Table& table, experimental::Kernel row,
+                          const std::function<bool(const experimental::Signature&)>& takes) {
+  add_rows(table, row, takes);
+  row.name += "_packed";
+  row.packed = true;
+  add_rows(table, row, takes);
+}
+
+}  // namespace stoker::gpu

@@ -1,0 +1,24 @@
+// The Vulkan rows, by family.
+#pragma once
+
+#include <optional>
+
+#include "stoker/experimental/table.hpp"
+
+namespace stoker::vulkan {
+
+void add_map_rows(experimental::Table& table);
+void add_rowwise_rows(experimental::Table& table);
+void add_lookup_rows(experimental::Table& table);
+void add_matmul_rows(experimental::Table& table);
+void add_attention_rows(experimental::Table& table);
+void add_sampling_rows(experimental::Table& table);
+
+/// Copies or casts `x` into `out`, as a step of another row.
+void dispatch_cast(const experimental::Call& call, const Tensor& out, const Tensor& x);
+
+/// Returns what the shader reads, which must live until it has been queued.
+Tensor pack_weight(const experimental::Call& call, const Tensor& weight,
+                   std::optional<Format> format, void* address);
+
+}  // namespace stoker::vulkan

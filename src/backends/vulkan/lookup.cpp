@@ -1,0 +1,104 @@
+// Rows that fetch, encode and decode weights, and packing.
+#include "backends/vulkan/families.hpp"
+#include "backends/vulkan/shader.hpp"
+#include "ops/quant.hpp"
+#include "stoker/ops/movement.hpp"
+
+namespace stoker::vulkan {
+namespace {
+
+void gather_rows(const Call& call) {
+  const Tensor& table = call.input(0);
+  const Tensor& out = call.output();
+  const gpu::MatrixStrides strides = gpu::matrix_strides(table);
+  const auto wide = static_cast<Index>(16 / size_of(table.dtype()));
+  const bool aligned = strides.column == 1 && strides.row % wide == 0 && rows_aligned(out, 16) &&
+                       table.shape()[1] % wide == 0 && gpu::aligned(table.data(), 16);
+  const Index run = aligned ? wide : 1;
+  Shader shader(call, "gather.comp", {.any_dtypes = true});
+  shader.define("ALIGNED", aligned)
+      .writes("Y", out)
+      .reads("TABLE", table)
+      .reads("IDS", call.input(1));
+  shader.index("count", out.numel()).index("run", run).may_report(gpu::Fault::embedding);
+  shader.index("table_rows", table.shape()[0]).index("width", table.shape()[1]);
+  shader.index("row_stride", strides.row).index("column_stride", strides.column);
+  shader.cover(out.numel() / run);
+}
+
+void decode_rows(const Call& call, Format format, const Tensor& ids) {
+  const Tensor& out = call.output();
+  Shader shader(call, "dequantize.comp", {.any_dtypes = true});
+  shader.define("ALIGNED", in_runs_of_four(out)).writes("Y", out).reads("IDS", ids);
+  shader.reads_quantised(call.input(0), format).may_report(gpu::Fault::embedding);
+  shader.index("count", out.numel() / out.shape()[-1]).cover(out.numel() / 4);
+}
+
+void run_embedding(const Call& call) {
+  const std::optional<Format> format =
+      ops::format_if_any(call.input(0), call.options<EmbeddingOptions>().format);
+  if (format) {
+    decode_rows(call, *format, call.input(1));
+  } else {
+    gather_rows(call);
+  }
+}
+
+/// A plain table is moved as bits.
+Decline embedding_supports(const Call& call) {
+  return call.input(0).dtype() == call.output().dtype() ? nullptr : needs_f64(call);
+}
+
+void run_dequantize(const Call& call) {
+  decode_rows(call, *call.options<DequantizeOptions>().format, {});
+}
+
+void run_quantize(const Call& call) {
+  const Tensor& x = call.input(0);
+  const Format format = *call.options<QuantOptions>().format;
+  const Index blocks = x.numel() / block_size(format).weights;
+  Shader shader(call, "quantize.comp", {.threads = 64, .any_dtypes = true});
+  shader.define("FORMAT", format).writes("Y", call.output()).reads("X", x);
+  shader.index("count", blocks).cover(blocks);
+}
+
+}  // namespace
+
+Tensor pack_weight(const Call& call, const Tensor& weight, std::optional<Format> format,
+                   void* address) {
+  if (!format) {
+    const Tensor columns = weight.transpose(0, 1);
+    dispatch_cast(call, Tensor::wrap(weight.device(), weight.dtype(), columns.shape(), address),
+                  columns);
+    return weight;
+  }
+  Tensor blocks = fits(Layouts::rows, weight) ? weight : copy(weight);
+  const auto bytes = static_cast<Index>(gpu::packed_size(weight, format));
+  const gpu::QuantRows matrix(blocks, *format);
+  Shader shader(call, "pack.comp");
+  shader.writes("Y", Tensor::wrap(weight.device(), DType::u8, {bytes}, address));
+  shader.reads_quantised(blocks, *format).cover(matrix.rows * matrix.groups);
+  return blocks;
+}
+
+void add_lookup_rows(Table& table) {
+  const auto row = [](const char* op, const char* name, Decline (*supports)(const Call&),
+                      void (*run)(const Call&)) {
+    return experimental::Kernel{.op = op,
+                                .backend = Backend::vulkan,
+                                .name = name,
+                                .guarantee = kExacting,
+                                .efficiency = {0.5, 0.5},
+                                .supports = supports,
+                                .run = run};
+  };
+  add_rows(table, row("embedding", "gather", embedding_supports, run_embedding));
+  experimental::Kernel packed =
+      row("embedding", "gather_packed", embedding_supports, run_embedding);
+  packed.packed = true;
+  add_rows(table, packed, [](const Signature& dtypes) { return is_float(dtypes[1]); });
+  add_rows(table, row("dequantize", "groups", needs_f64, run_dequantize));
+  add_rows(table, row("quantize", "thread_per_block", needs_f64, run_quantize));
+}
+
+}  // namespace stoker::vulkan

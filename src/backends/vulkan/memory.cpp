@@ -1,0 +1,128 @@
+#include "backends/vulkan/memory.hpp"
+
+#include <utility>
+
+#include "backends/vulkan/allocator.hpp"
+#include "core/fail.hpp"
+
+namespace stoker::vulkan {
+namespace {
+
+constexpr std::size_t kAlignment = 256;
+constexpr std::size_t kPoolKeepsBytes = std::size_t{256} << 20U;
+
+VmaAllocator create_allocator(const Adapter& adapter, VkDevice device) {
+  const VmaVulkanFunctions functions{.vkGetInstanceProcAddr = api().vkGetInstanceProcAddr,
+                                     .vkGetDeviceProcAddr = api().vkGetDeviceProcAddr};
+  const VmaAllocatorCreateInfo request{.flags = VMA_ALLOCATOR_CREATE_BUFFER_DEVICE_ADDRESS_BIT,
+                                       .physicalDevice = adapter.handle,
+                                       .device = device,
+                                       .pVulkanFunctions = &functions,
+                                       .instance = api().instance,
+                                       .vulkanApiVersion = kApiVersion};
+  VmaAllocator allocator = nullptr;
+  check(vmaCreateAllocator(&request, &allocator), "making an allocator");
+  return allocator;
+}
+
+VmaAllocationCreateInfo placement_for(Access access) {
+  if (access == Access::device_only) {
+    // Required, so that a full GPU is an error and not a tensor that crawls across the bus.
+    return {.usage = VMA_MEMORY_USAGE_AUTO_PREFER_DEVICE,
+            .requiredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
+  }
+  const VmaAllocationCreateFlags pattern =
+      access == Access::host_writes ? VMA_ALLOCATION_CREATE_HOST_ACCESS_SEQUENTIAL_WRITE_BIT
+                                    : VMA_ALLOCATION_CREATE_HOST_ACCESS_RANDOM_BIT;
+  return {.flags = pattern | VMA_ALLOCATION_CREATE_MAPPED_BIT,
+          .usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST,
+          .requiredFlags = VK_MEMORY_PROPERTY_HOST_COHERENT_BIT};
+}
+
+}  // namespace
+
+Buffer::~Buffer() {
+  if (allocation != nullptr) vmaDestroyBuffer(allocator, handle, allocation);
+}
+
+Memory::Memory(const Adapter& adapter, VkDevice device)
+    : adapter_(adapter),
+      device_(device),
+      allocator_(create_allocator(adapter, device), vmaDestroyAllocator) {}
+
+SharedBuffer Memory::try_create(std::size_t bytes, Access access) const {
+  if (bytes > adapter_.max_allocation_bytes || bytes > adapter_.info.memory_bytes) return nullptr;
+  const VkBufferCreateInfo request{
+      .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+      .size = bytes,
+      .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
+               VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+  const VmaAllocationCreateInfo placement = placement_for(access);
+  auto buffer = std::make_shared<Buffer>();
+  VmaAllocationInfo made{};
+  const VkResult result =
+      vmaCreateBufferWithAlignment(allocator_.get(), &request, &placement, kAlignment,
+                                   &buffer->handle, &buffer->allocation, &made);
+  if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_OUT_OF_HOST_MEMORY)
+    return nullptr;
+  check(result, "allocating memory");
+  const VkBufferDeviceAddressInfo which{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
+                                        .buffer = buffer->handle};
+  buffer->allocator = allocator_.get();
+  buffer->address = api().vkGetBufferDeviceAddress(device_, &which);
+  buffer->bytes = bytes;
+  buffer->mapped = static_cast<std::byte*>(made.pMappedData);
+  return buffer;
+}
+
+SharedBuffer Memory::create(std::size_t bytes, Access access) const {
+  SharedBuffer buffer = try_create(bytes, access);
+  if (!buffer) check(VK_ERROR_OUT_OF_DEVICE_MEMORY, text("allocating {} bytes", bytes));
+  return buffer;
+}
+
+void* Memory::allocate(std::size_t bytes) {
+  bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  const std::scoped_lock lock(mutex_);
+  SharedBuffer buffer;
+  if (const auto spare = pool_.lower_bound(bytes);
+      spare != pool_.end() && spare->first <= bytes + bytes / 8) {
+    pool_bytes_ -= spare->first;
+    buffer = std::move(pool_.extract(spare).mapped());
+  } else {
+    buffer = try_create(bytes, Access::device_only);
+  }
+  if (!buffer) return nullptr;
+  in_use_[buffer->address] = buffer;
+  return reinterpret_cast<void*>(buffer->address);
+}
+
+SharedBuffer Memory::release(const void* address) {
+  const std::scoped_lock lock(mutex_);
+  SharedBuffer buffer =
+      std::move(in_use_.extract(reinterpret_cast<std::uint64_t>(address)).mapped());
+  if (pool_bytes_ + buffer->bytes > kPoolKeepsBytes) return buffer;
+  pool_bytes_ += buffer->bytes;
+  pool_.emplace(buffer->bytes, buffer);
+  return nullptr;
+}
+
+std::vector<SharedBuffer> Memory::empty_pool() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<SharedBuffer> buffers;
+  for (auto& [bytes, buffer] : std::exchange(pool_, {})) buffers.push_back(std::move(buffer));
+  pool_bytes_ = 0;
+  return buffers;
+}
+
+Place Memory::locate(const void* address, std::size_t bytes) {
+  const auto first = reinterpret_cast<std::uint64_t>(address);
+  const std::scoped_lock lock(mutex_);
+  const auto above = in_use_.upper_bound(first);
+  const SharedBuffer buffer = above == in_use_.begin() ? nullptr : std::prev(above)->second;
+  require(buffer && first + bytes <= buffer->address + buffer->bytes,
+          "the tensor does not lie in memory of {}", adapter_.info.name);
+  return {buffer, first - buffer->address};
+}
+
+}  // namespace stoker::vulkan

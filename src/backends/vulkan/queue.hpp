@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "backends/vulkan/commands.hpp"
+
+namespace stoker::vulkan {
+
+/// A plan's submissions.
+using Replay = std::vector<std::unique_ptr<Commands>>;
+
+/// A device's one queue. Work runs in the order in which it was given, from any thread. It is
+/// submitted at once while the device is idle, and in batches while it is busy.
+class Queue {
+ public:
+  explicit Queue(const Recorder& recorder);
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  ~Queue();
+
+  void run(std::span<const Dispatch> dispatches);
+  [[nodiscard]] std::shared_ptr<const Replay> record(std::span<const Dispatch> dispatches) const;
+  void run(const std::shared_ptr<const Replay>& replay);
+
+  void upload(Place target, std::span<const std::byte> bytes);
+  void download(std::span<std::byte> bytes, Place source);
+  /// Drops `buffer` once the work given so far has finished.
+  void retire(SharedBuffer buffer);
+  void finish();
+
+ private:
+  struct Submission {
+    std::uint64_t number = 0;
+    std::unique_ptr<Commands> batch;
+    std::shared_ptr<const Replay> replay;
+    std::vector<SharedBuffer> retired;
+  };
+
+  // These need the lock.
+  Commands& batch();
+  void flush();
+  void submit(std::span<const VkCommandBuffer> handles, Submission submission);
+  void collect();
+
+  [[nodiscard]] std::uint64_t completed() const;
+  void await(std::uint64_t number) const;
+
+  Recorder recorder_;
+  VkQueue handle_ = VK_NULL_HANDLE;
+  VkSemaphore timeline_ = VK_NULL_HANDLE;
+
+  std::mutex mutex_;
+  std::unique_ptr<Commands> open_;  ///< Recorded and not yet submitted, if there is any such work.
+  std::deque<Submission> running_;
+  std::vector<std::unique_ptr<Commands>> spare_;
+  std::uint64_t submitted_ = 0;
+};
+
+}  // namespace stoker::vulkan

@@ -1,0 +1,96 @@
+// How a row specialises a shader, gives it its arguments and dispatches it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "backends/gpu/operands.hpp"
+#include "backends/vulkan/device.hpp"
+#include "core/dtypes.hpp"
+#include "core/fail.hpp"
+#include "core/loop_nest.hpp"
+#include "dispatch/rows.hpp"
+
+namespace stoker::vulkan {
+
+using experimental::Call;
+using experimental::Decline;
+using experimental::Layouts;
+using experimental::Signature;
+using experimental::Table;
+using Index = std::int64_t;
+
+struct ShaderOptions {
+  int threads = 256;
+  /// `Real` is a double.
+  bool in_f64 = false;
+  /// Operands' dtypes are arguments and not constants. That is slower, but one pipeline then
+  /// serves them all, which suits the paths that are seldom taken.
+  bool any_dtypes = false;
+};
+
+/// Each argument is declared to the shader and laid out for it by one call, so the two agree.
+class Shader {
+ public:
+  Shader(const Call& call, std::string_view file, const ShaderOptions& options = {});
+
+  template <class T>
+  Shader& define(std::string_view name, const T& value) {
+    if constexpr (std::is_same_v<T, bool> || std::is_enum_v<T>) {
+      macros_ += text("#define {} {}\n", name, static_cast<int>(value));
+    } else {
+      macros_ += text("#define {} {}\n", name, value);
+    }
+    return *this;
+  }
+  Shader& extension(std::string_view name);
+
+  /// Each defines the macro `name` as an `Operand`, unless the tensor is undefined.
+  Shader& reads(std::string_view name, const Tensor& tensor);
+  Shader& writes(std::string_view name, const Tensor& tensor);
+
+  // Each adds `args.name`.
+  Shader& index(std::string_view name, Index value);
+  Shader& indices(std::string_view name, std::span<const Index> values);
+  Shader& integer(std::string_view name, Index value);  ///< An `int`, which must hold it.
+  Shader& real(std::string_view name, double value);
+
+  /// Adds `args.count`, and what `locate` needs, in steps of `run` along the innermost axis.
+  Shader& walk(const LoopNest& nest, Index run = 1);
+  /// Adds what `report_fault` needs.
+  Shader& may_report(gpu::Fault fault);
+  /// Adds what groups.glsl needs.
+  Shader& reads_quantised(const Tensor& weight, Format format);
+
+  void dispatch(Index workgroups);
+  /// A thread for each of `count` items.
+  void cover(Index count) { dispatch(ceil_div(count, options_.threads)); }
+
+ private:
+  void operand(std::string_view name, const Tensor& tensor, std::vector<ByteRange>& ranges);
+  void append(std::string_view declaration, std::span<const std::byte> bytes,
+              std::size_t alignment);
+  [[nodiscard]] std::string source() const;
+
+  const Call& call_;
+  Gpu& gpu_;
+  std::string_view file_;
+  ShaderOptions options_;
+  std::string macros_;
+  std::string members_;
+  bool touches_f64_ = false;
+  Dispatch dispatch_;
+};
+
+/// For rows that compute in the precision of their operands.
+Decline needs_f64(const Call& call);
+
+/// Whether a tensor's rows come in aligned runs of four, for `load4`.
+bool in_runs_of_four(const Tensor& tensor);
+
+/// `bytes` into the call's workspace.
+Tensor workspace_at(const Call& call, Index bytes, DType dtype, const Dims& shape);
+
+}  // namespace stoker::vulkan

@@ -1,0 +1,177 @@
+// TOKENS rows of X against a weight that is streamed once. Each subgroup owns whole rows of the
+// weight, ROWS at a time, and a lane keeps ROWS * STEPS loads in flight. A token's arithmetic does
+// not depend on TOKENS. BIAS_ROW is optional.
+#ifdef FORMAT
+#include "groups.glsl"
+
+// Quantised weights meet x in 8 bits. Each workgroup rounds x for itself, which costs less than a
+// dispatch that would do it once. There is room for CAPACITY groups a token.
+#define Weights Group
+struct Activations {
+  uvec4 halves[2];
+  vec2 scale_and_sum;
+};
+
+shared uvec4 codes[2][TOKENS * CAPACITY];
+shared vec2 scales[TOKENS * CAPACITY];
+
+// `w` holds unsigned bytes if HAS_OFFSET.
+int dot_bytes(uint w, uint x, int sum) {
+#if INTEGER_DOT
+  return sum + (HAS_OFFSET ? dotPacked4x8EXT(w, int(x)) : dotPacked4x8EXT(int(w), int(x)));
+#else
+  [[unroll]] for (int at = 0; at < 32; at += 8) {
+    const int weight = HAS_OFFSET ? int(bitfieldExtract(w, at, 8)) : bitfieldExtract(int(w), at, 8);
+    sum += weight * bitfieldExtract(int(x), at, 8);
+  }
+  return sum;
+#endif
+}
+
+// Two threads share a group.
+void prepare(Index first_token, int tokens) {
+  const Operand x = advanced(X, first_token * args.groups * 32);
+  const int parts = 2 * tokens * args.groups;
+  for (int base = 0; base < parts; base += THREADS) {
+    const int part = base + THREAD;
+    vec4 values[4];
+    uvec4 highest = uvec4(0);  // As integers, magnitudes keep their order and NaN is on top.
+    [[unroll]] for (int i = 0; i < 4; ++i) {
+      values[i] = load4(x, min(part, parts - 1) * 16 + 4 * i);
+      highest = max(highest, floatBitsToUint(values[i]) & 0x7fffffffu);
+    }
+    const uint own = max(max(highest.x, highest.y), max(highest.z, highest.w));
+    const float largest = uintBitsToFloat(max(own, subgroupShuffleXor(own, 1)));
+    const float per_step = largest > 1e-36 ? 127 / largest : 0;
+    uvec4 words;
+    int sum = 0;
+    [[unroll]] for (int i = 0; i < 4; ++i) {
+      // Adding 1.5 * 2^23 rounds, and leaves the integer in the low byte.
+      const uvec4 bytes = floatBitsToUint(fma(values[i], vec4(per_step), vec4(12582912.0))) & 0xffu;
+      words[i] = bytes.x | bytes.y << 8 | bytes.z << 16 | bytes.w << 24;
+      if (HAS_OFFSET) sum = dot_bytes(0x01010101u, words[i], sum);
+    }
+    if (HAS_OFFSET) sum += subgroupShuffleXor(sum, 1);
+    if (part < parts) {
+      precise float step = largest * (1.0 / 127);
+      codes[part & 1][part >> 1] = words;
+      if ((part & 1) == 0) scales[part >> 1] = vec2(step * BYTE_VALUE, step * sum);
+    }
+  }
+  barrier();
+}
+
+Weights load_weights(Index row, int group) { return load_group(row, group); }
+
+Activations load_activations(int token, int group) {
+  const int at = token * args.groups + group;
+  return Activations(uvec4[2](codes[0][at], codes[1][at]), scales[at]);
+}
+
+float accumulate(Weights group, Activations x, float sum) {
+  ivec2 dots = ivec2(0);
+  [[unroll]] for (int word = 0; word < 8; ++word) {
+    const int part = TWO_SCALES ? word / 4 : 0;
+    dots[part] = dot_bytes(bytes_of(group, word), x.halves[word / 4][word % 4], dots[part]);
+  }
+  precise float total = scale_of(group, 0) * float(dots.x);
+  if (TWO_SCALES) total = fma(scale_of(group, 1), float(dots.y), total);
+  if (HAS_OFFSET) sum = fma(-offset_of(group), x.scale_and_sum.y, sum);
+  precise float result = fma(total, x.scale_and_sum.x, sum);
+  return result;
+}
+
+#else
+#include "common.glsl"
+
+// Float weights come 8 to a group, and meet x as it lies.
+struct Eight {
+  uvec4 words[2];  // Halves fill only the first.
+};
+#define Weights Eight
+#define Activations Eight
+
+Eight load_eight(Operand x, Index first) {
+  const Address at = address_of(x, first);
+  return Eight(uvec4[2](Bits128(at).value, x.type == F32 ? Bits128(at + 16).value : uvec4(0)));
+}
+
+float element(Eight run, int type, int i) {
+  if (type == F32) return uintBitsToFloat(run.words[i / 4][i % 4]);
+  return widen_halves(run.words[0][i / 2], type)[i % 2];
+}
+
+Index own_first_token;
+void prepare(Index first_token, int tokens) { own_first_token = first_token; }
+
+Weights load_weights(Index row, int group) {
+  return load_eight(WEIGHTS, row * args.row_stride + 8 * group);
+}
+
+Activations load_activations(int token, int group) {
+  return load_eight(X, ((own_first_token + token) * args.groups + group) * 8);
+}
+
+float accumulate(Weights w, Activations x, float sum) {
+  precise float result = sum;
+  [[unroll]] for (int i = 0; i < 8; ++i) {
+    result = fma(element(w, WEIGHTS.type, i), element(x, X.type, i), result);
+  }
+  return result;
+}
+#endif
+
+Weights weights[STEPS][ROWS];
+
+int group_at(int base, int step) { return base + SUBGROUP * step + int(gl_SubgroupInvocationID); }
+
+// Loads past an edge repeat the last row or group, and are not used.
+void fetch(int row, int base) {
+  [[unroll]] for (int step = 0; step < STEPS; ++step) {
+    [[unroll]] for (int r = 0; r < ROWS; ++r) {
+      weights[step][r] = load_weights(min(row + r, args.weight_rows - 1),
+                                      min(group_at(base, step), args.groups - 1));
+    }
+  }
+}
+
+void main() {
+  const Index first_token = Index(WORKGROUP / uint(args.teams)) * TOKENS;
+  const int tokens = TOKENS == 1 ? 1 : int(min(args.tokens - first_token, Index(TOKENS)));
+  // Neighbouring rows go to different workgroups, so that the last, partial round is spread evenly.
+  const int row_step = args.teams * (THREADS / SUBGROUP) * ROWS;
+  int row = (int(gl_SubgroupID) * args.teams + int(WORKGROUP % uint(args.teams))) * ROWS;
+  fetch(row, 0);
+  prepare(first_token, tokens);
+
+  for (; row < args.weight_rows; row += row_step) {
+    float sums[TOKENS * ROWS];
+    [[unroll]] for (int i = 0; i < TOKENS * ROWS; ++i) sums[i] = 0;
+    for (int base = 0; base < args.groups; base += SUBGROUP * STEPS) {
+      [[unroll]] for (int step = 0; step < STEPS; ++step) {
+        [[unroll]] for (int t = 0; t < TOKENS; ++t) {
+          if (group_at(base, step) < args.groups && t < tokens) {
+            const Activations x = load_activations(t, group_at(base, step));
+            [[unroll]] for (int r = 0; r < ROWS; ++r) {
+              sums[t * ROWS + r] = accumulate(weights[step][r], x, sums[t * ROWS + r]);
+            }
+          }
+        }
+      }
+      const bool row_goes_on = base + SUBGROUP * STEPS < args.groups;
+      if (row_goes_on || row + row_step < args.weight_rows) {
+        fetch(row_goes_on ? row : row + row_step, row_goes_on ? base + SUBGROUP * STEPS : 0);
+      }
+    }
+    [[unroll]] for (int i = 0; i < TOKENS * ROWS; ++i) {
+      float sum = subgroupAdd(sums[i]);
+      const int column = row + i % ROWS;
+      if (gl_SubgroupInvocationID == 0 && i / ROWS < tokens && column < args.weight_rows) {
+#ifdef BIAS_ROW
+        sum += load(BIAS_ROW, column * args.bias_stride);
+#endif
+        store(Y, (first_token + i / ROWS) * args.weight_rows + column, sum);
+      }
+    }
+  }
+}

@@ -1,0 +1,194 @@
+// The Vulkan backend on devices that are smaller, poorer or less lucky than the one at hand.
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+#include <set>
+#include <string>
+
+#include "backends/vulkan/device.hpp"
+#include "core/names.hpp"
+#include "stoker/experimental/table.hpp"
+#include "stoker/experimental/verify.hpp"
+#include "stoker/stoker.hpp"
+
+namespace stoker::vulkan {
+namespace {
+
+using testing::Each;
+using testing::HasSubstr;
+
+class Vulkan : public testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      adapter = adapters().at(Device::open("vulkan").info().index);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::no_device) throw;
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  /// A device of its own, with `adapter` as it now stands.
+  Device open() {
+    gpu = std::make_shared<Gpu>(adapter);
+    return Device(std::make_shared<VulkanDevice>(gpu, DeviceOptions{}));
+  }
+
+  Adapter adapter;
+  std::shared_ptr<Gpu> gpu;
+};
+
+/// Each of `rows` is "operator kernel dtypes".
+void expect_verified(const Device& device, std::set<std::string> rows) {
+  for (const experimental::Kernel* row : experimental::table().kernels()) {
+    const std::string label = text("{} {} {}", row->op, row->name, join(row->dtypes));
+    if (row->backend != Backend::vulkan || rows.erase(label) == 0) continue;
+    const experimental::Verdict verdict = verify(*row, device);
+    EXPECT_EQ(verdict.failure, "") << label;
+    EXPECT_GT(verdict.checked, 0) << label << ": " << verdict.why_declined;
+  }
+  EXPECT_THAT(rows, testing::IsEmpty());
+}
+
+Tensor filled(const Device& device, const Dims& shape, float value) {
+  return copy(Tensor::from_host(device, {}, std::vector{value}).broadcast_to(shape));
+}
+
+template <class Action>
+void expect_error(ErrorCode code, const char* words, Action action) {
+  try {
+    action();
+    ADD_FAILURE() << "no error came, where one should say: " << words;
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), code);
+    EXPECT_THAT(error.what(), HasSubstr(words));
+  }
+}
+
+TEST_F(Vulkan, SubgroupRowsKeepTheirGuarantees) {
+  const char* vector_bits = std::getenv("LP_NATIVE_VECTOR_WIDTH");
+  if (vector_bits == nullptr || !adapter.info.description.starts_with("llvmpipe")) {
+    GTEST_SKIP() << "only lavapipe changes its subgroup size; `stoker verify` tests the usual one";
+  }
+  ASSERT_EQ(adapter.subgroup_size, std::stoi(vector_bits) / 32);
+  std::set<std::string> rows{
+      "layer_norm workgroup_per_row f32, f32",        "softmax workgroup_per_row f32, f32",
+      "sample workgroup_per_line f32, i64",           "matmul matvec_packed f32, f32, f32",
+      "matmul_quant matvec_int8_packed f32, u8, f32", "attention split_kv f32, f16, f16, f32"};
+  if (adapter.f16_matrices) rows.insert("matmul cooperative_packed f32, f16, f32");
+  expect_verified(open(), rows);
+}
+
+TEST_F(Vulkan, SplitsWorkToFitLowLimits) {
+  adapter.max_workgroups = 3;
+  adapter.max_push_bytes = 128;
+  adapter.work_per_submission = 1e6;
+  expect_verified(open(), {"add map f32, f32, f32", "softmax workgroup_per_row f32, f32",
+                           "matmul tiled f32, f32, f32", "attention split_kv f32, f32, f32, f32"});
+}
+
+TEST_F(Vulkan, RunsWhatItCanWithoutOptionalFeatures) {
+  adapter.has_f64 = adapter.has_integer_dot = adapter.pins_subgroups = false;
+  adapter.keeps_f32_subnormals = adapter.keeps_f64_subnormals = false;
+  adapter.f16_matrices = adapter.bf16_matrices = std::nullopt;
+  const Device device = open();
+  expect_verified(device, {"cast map f64, bf16", "mul map bf16, bf16, bf16",
+                           "matmul_quant matvec_int8_packed f32, u8, f32"});
+
+  const Tensor halves = cast(filled(device, {64, 64}, 1), {DType::f16});
+  const Tensor product = matmul(halves, pack(halves), {DType::f32});
+  EXPECT_THAT(product.to_vector<float>(), Each(64));
+  expect_error(ErrorCode::no_kernel, "the device has no f64",
+               [&] { exp(cast(product, {DType::f64})); });
+}
+
+TEST_F(Vulkan, FillsMoreThan65535Workgroups) {
+  adapter.max_workgroups = 65535;
+  const Device device = open();
+  const Tensor seven = cast(filled(device, {}, 7), {DType::f16});
+  const Tensor all = copy(seven.broadcast_to({33554433}));
+  std::vector<std::uint16_t> bits(all.numel());
+  all.read(std::as_writable_bytes(std::span(bits)));
+  EXPECT_EQ(std::ranges::count(bits, 0x4700), all.numel());
+}
+
+TEST_F(Vulkan, ReachesPastAnyStorageBufferRange) {
+  const Device device = open();
+  const Tensor table = Tensor::empty(device, DType::f16, {65537 * 1024}).reshape({65537, 1024});
+  cast_into(table.slice(0, 0, 1), filled(device, {1, 1024}, 3), {DType::f16});
+  cast_into(table.slice(0, 65536, 65537), filled(device, {1, 1024}, 5), {DType::f16});
+  const Tensor ids = Tensor::from_host(device, {2}, std::vector<std::int32_t>{0, 65536});
+  const Tensor rows = cast(embedding(table, ids), {DType::f32});
+  EXPECT_THAT(rows.slice(0, 0, 1).to_vector<float>(), Each(3));
+  EXPECT_THAT(rows.slice(0, 1, 2).to_vector<float>(), Each(5));
+}
+
+/// The dispatches of `out = a + b`.
+std::vector<Dispatch> dispatches_of_add(const Tensor& out, const Tensor& a, const Tensor& b) {
+  const std::array inputs{&a, &b};
+  const experimental::Call call{
+      &experimental::table().find("add"), &a.device().implementation(), inputs, {&out, 1}};
+  return list_dispatches({&experimental::table().select(call, false), &call});
+}
+
+TEST_F(Vulkan, PutsBarriersOnlyBetweenCommandsThatConflict) {
+  const Tensor all = filled(open(), {4, 64}, 1);
+  const auto row = [&](int i) { return all.slice(0, i, i + 1); };
+  const auto barriers_after_first_add = [&](int out, int input) {
+    const std::vector<Dispatch> both{dispatches_of_add(row(1), row(0), row(0)).at(0),
+                                     dispatches_of_add(row(out), row(input), row(input)).at(0)};
+    return gpu->queue.record(both)->at(0)->barriers();
+  };
+  EXPECT_EQ(barriers_after_first_add(2, 0), 0);
+  EXPECT_EQ(barriers_after_first_add(2, 1), 1);
+  EXPECT_EQ(barriers_after_first_add(0, 3), 1);
+  EXPECT_EQ(barriers_after_first_add(1, 3), 1);
+}
+
+TEST_F(Vulkan, CutsOneLongDispatchIntoSubmissions) {
+  const Tensor x = filled(open(), {1 << 16}, 1);
+  std::vector<Dispatch> add = dispatches_of_add(x, x, x);
+  add.at(0).work = 4 * adapter.work_per_submission;
+  const std::shared_ptr<const Replay> replay = gpu->queue.record(add);
+  EXPECT_EQ(replay->size(), 4);
+  gpu->queue.run(replay);
+  EXPECT_THAT(x.to_vector<float>(), Each(2));
+}
+
+TEST_F(Vulkan, ReportsFullMemoryAndGoesOn) {
+  const Device device = open();
+  expect_error(ErrorCode::out_of_memory, "out of memory on vulkan",
+               [&] { Tensor::empty(device, DType::u8, {std::int64_t{1} << 40}); });
+  EXPECT_THAT(filled(device, {5}, 2).to_vector<float>(), Each(2));
+}
+
+TEST_F(Vulkan, ReportsALostDevice) {
+  const Tensor x = filled(open(), {5}, 2);
+  x.device().synchronize();
+  PFN_vkQueueSubmit& submit = const_cast<Api&>(api()).vkQueueSubmit;
+  const PFN_vkQueueSubmit real = submit;
+  submit = [](VkQueue, std::uint32_t, const VkSubmitInfo*, VkFence) {
+    return VK_ERROR_DEVICE_LOST;
+  };
+  expect_error(ErrorCode::device_failure, "the Vulkan device was lost",
+               [&] { return neg(x).to_vector<float>(); });
+  submit = real;
+}
+
+/// The layer's silence in the other tests means something only if it would speak.
+TEST_F(Vulkan, TheValidationLayerChecksSynchronisation) {
+  if (std::getenv("VK_LAYER_VALIDATE_SYNC") == nullptr) GTEST_SKIP() << "the layer is not on";
+  open();
+  const SharedBuffer source = gpu->memory.create(64, Access::device_only);
+  const SharedBuffer target = gpu->memory.create(64, Access::device_only);
+  Commands commands({gpu->adapter, gpu->device.get(), gpu->pipelines.layout(), gpu->memory});
+  commands.begin(false);
+  const VkBufferCopy region{0, 0, 64};
+  testing::internal::CaptureStdout();
+  api().vkCmdCopyBuffer(commands.handle(), source->handle, target->handle, 1, &region);
+  api().vkCmdCopyBuffer(commands.handle(), target->handle, source->handle, 1, &region);
+  EXPECT_THAT(testing::internal::GetCapturedStdout(), HasSubstr("SYNC-HAZARD"));
+}
+
+}  // namespace
+}  // namespace stoker::vulkan
