@@ -39,7 +39,8 @@ def test_it_has_one_version(command):
     assert importlib.metadata.version("stoker") == stoker.__version__
 
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "README.md").read_text() + (ROOT / "docs" / "python.md").read_text()
 
 
 @pytest.mark.parametrize("index", range(MANUAL.count("```python")))
