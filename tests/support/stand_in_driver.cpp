@@ -80,7 +80,7 @@ int cuMemFree_v2(void* address) {
 int cuMemHostAlloc(void** address, std::size_t bytes, unsigned) {
   return cuMemAlloc_v2(address, bytes);
 }
-int cuMemHostGetFlags(unsigned*, const void*) { return kInvalidValue; }
+int cuPointerGetAttributes(unsigned, int*, void**, const void*) { return kSuccess; }
 int cuMemPoolCreate(Handle* pool, const void*) { return made(pool); }
 int cuMemPoolSetAttribute(Handle, int, void*) { return kSuccess; }
 int cuMemAllocFromPoolAsync(void** address, std::size_t bytes, Handle, Handle) {

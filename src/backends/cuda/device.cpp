@@ -19,6 +19,14 @@ experimental::PeakRates nominal_rates(int index) {
           2 * of(Attribute::memory_bus_bits) / 8 * of(Attribute::memory_clock_khz) * 1e3};
 }
 
+bool is_pinned(const void* host) {
+  int attribute = Driver::kPointerMemoryType;
+  unsigned type = 0;  // Stays 0 for memory that the driver does not know.
+  void* answer = &type;
+  check(driver().pointer_attributes(1, &attribute, &answer, host), "copying to the GPU");
+  return type != 0;
+}
+
 }  // namespace
 
 CudaDevice::CudaDevice(const DeviceInfo& info, DeviceOptions options)
@@ -52,9 +60,7 @@ void CudaDevice::upload(void* address, std::span<const std::byte> bytes) {
   const Gpu::Use use(gpu_);
   check(driver().upload(address, bytes.data(), bytes.size(), stream()), "copying to the GPU");
   // The driver has staged ordinary memory by now, but it reads pinned memory later.
-  if (unsigned flags = 0; driver().host_flags(&flags, bytes.data()) == Status::success) {
-    check(driver().stream_synchronize(stream()), "copying to the GPU");
-  }
+  if (is_pinned(bytes.data())) check(driver().stream_synchronize(stream()), "copying to the GPU");
 }
 
 void CudaDevice::download(std::span<std::byte> bytes, const void* address) {

@@ -52,6 +52,7 @@ struct PoolProperties {
 
 struct Driver {
   static constexpr int kPoolReleaseThreshold = 4;
+  static constexpr int kPointerMemoryType = 2;
   static constexpr int kCaptureRelaxed = 2;
   static constexpr unsigned kStreamNonBlocking = 1;
   static constexpr unsigned kHostPortableAndMapped = 3;
@@ -81,7 +82,8 @@ struct Driver {
   Status (*fill)(void*, unsigned char, std::size_t, Handle) = library["cuMemsetD8Async"];
   Status (*upload)(void*, const void*, std::size_t, Handle) = library["cuMemcpyHtoDAsync_v2"];
   Status (*download)(void*, const void*, std::size_t, Handle) = library["cuMemcpyDtoHAsync_v2"];
-  Status (*host_flags)(unsigned*, const void*) = library["cuMemHostGetFlags"];
+  Status (*pointer_attributes)(unsigned, int*, void**,
+                               const void*) = library["cuPointerGetAttributes"];
 
   Status (*stream_create)(Handle*, unsigned) = library["cuStreamCreate"];
   Status (*stream_destroy)(Handle) = library["cuStreamDestroy_v2"];
