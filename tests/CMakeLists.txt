@@ -45,6 +45,8 @@ foreach(lanes 4 16)
     ENVIRONMENT LP_NATIVE_VECTOR_WIDTH=${bits} FAIL_REGULAR_EXPRESSION ${layer_complaint}
     SKIP_REGULAR_EXPRESSION "SKIPPED" COST 100)
 endforeach()
+set_property(TEST vulkan.subgroups_of_16 APPEND PROPERTY
+  ENVIRONMENT VK_DRIVER_FILES=${PROJECT_SOURCE_DIR}/build/debian-lavapipe/driver.json)
 
 # examples/<name>.cpp makes example_<name>, which is run as a test. It sees what a user sees.
 stoker_glob(examples examples/*.cpp)
