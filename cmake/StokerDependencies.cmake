@@ -32,8 +32,8 @@ stoker_require(glslang::glslang
   PACKAGE glslang 16
   CONDA "glslang>=16,<17" spirv-tools
   URL https://github.com/KhronosGroup/glslang/archive/refs/tags/16.0.0.tar.gz
-  OPTIONS ENABLE_OPT=OFF ENABLE_HLSL=OFF ENABLE_GLSLANG_BINARIES=OFF GLSLANG_TESTS=OFF
-          GLSLANG_ENABLE_INSTALL=OFF)
+  OPTIONS BUILD_EXTERNAL=OFF ENABLE_OPT=OFF ENABLE_HLSL=OFF ENABLE_GLSLANG_BINARIES=OFF
+          GLSLANG_TESTS=OFF GLSLANG_ENABLE_INSTALL=OFF)
 
 if(STOKER_MODELS)
   stoker_require(nlohmann_json::nlohmann_json
