@@ -6,8 +6,10 @@ namespace stoker {
 
 #define STOKER_UNARY(name, domain, formula, exact) \
   Expr name(const Expr& x) { return formula; }
+// NOLINTBEGIN(bugprone-macro-parentheses): a and b are names to declare
 #define STOKER_BINARY(name, a, b, domain, formula, exact) \
   Expr name(const Expr& a, const Expr& b) { return formula; }
+// NOLINTEND(bugprone-macro-parentheses)
 #include "stoker/ops/elementwise.def"
 
 }  // namespace stoker

@@ -223,10 +223,12 @@ std::vector<Operator> elementwise_operators() {
   STOKER_RECORD(                                                    \
       name, domain, formula, [](const Expr& x) { return name(x); }, \
       [](auto x, auto) -> decltype(x) { return exact; }, {"x"})
+// NOLINTBEGIN(bugprone-macro-parentheses): a and b are names to declare
 #define STOKER_BINARY(name, a, b, domain, formula, exact)                             \
   STOKER_RECORD(                                                                      \
       name, domain, formula, [](const Expr& a, const Expr& b) { return name(a, b); }, \
       [](auto a, auto b) -> decltype(a) { return exact; }, {#a}, {#b})
+  // NOLINTEND(bugprone-macro-parentheses)
   return {
 #include "stoker/ops/elementwise.def"
       fused_expr()};
