@@ -32,7 +32,7 @@ struct Case {
 /// Only a matrix can be packed.
 bool has_packable_weight(const Operator& op, const Sample& sample) {
   for (std::size_t i = 0; i < sample.inputs.size(); ++i) {
-    if (op.inputs[i].packable && sample.inputs[i].shape.size() == 2) return true;
+    if (op.input(i).packable && sample.inputs[i].shape.size() == 2) return true;
   }
   return false;
 }

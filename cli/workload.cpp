@@ -53,7 +53,7 @@ class Instance {
  private:
   [[nodiscard]] Tensor clone(const Tensor& original, std::size_t index) const {
     if (!original.defined()) return {};
-    if (!workload_->packed || !workload_->op->inputs[index].packable) return copy(original);
+    if (!workload_->packed || !workload_->op->input(index).packable) return copy(original);
     return experimental::as_operand(pack(original, workload_->sample.inputs[index].format));
   }
 
@@ -78,7 +78,8 @@ double count_copies(const std::vector<Tensor>& inputs, const experimental::Cost&
 
 Timing measure(const Workload& workload, const Device& device) {
   std::vector<Tensor> originals = make_inputs(*workload.op, workload.sample, device, false);
-  originals.resize(workload.op->inputs.size());  // A cost may look at any optional input.
+  // A cost may look at any optional input.
+  originals.resize(std::max(originals.size(), workload.op->inputs.size()));
 
   std::vector<Instance> instances;
   const experimental::Cost cost = instances.emplace_back(workload, originals).cost();

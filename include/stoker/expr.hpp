@@ -20,7 +20,8 @@ struct Term;
 struct Graph;
 }  // namespace expr
 
-/// A symbolic scalar. Arithmetic and the elementwise operators on it record a formula.
+/// A symbolic scalar. Arithmetic and the elementwise operators on it record a formula. It has no
+/// truth value: a comparison gives 1 or 0, for `where` to choose by.
 class Expr {
  public:
   Expr(double constant);
@@ -37,6 +38,12 @@ Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);
 Expr operator*(const Expr& a, const Expr& b);
 Expr operator/(const Expr& a, const Expr& b);
+Expr operator==(const Expr& a, const Expr& b);
+Expr operator!=(const Expr& a, const Expr& b);
+Expr operator<(const Expr& a, const Expr& b);
+Expr operator<=(const Expr& a, const Expr& b);
+Expr operator>(const Expr& a, const Expr& b);
+Expr operator>=(const Expr& a, const Expr& b);
 
 /// A traced scalar function. Called on tensors of one float dtype, it runs as a single pass over
 /// their broadcast, and rounds only the result.
@@ -61,9 +68,15 @@ class Formula {
   [[nodiscard]] bool defined() const { return graph_ != nullptr; }
   [[nodiscard]] const expr::Graph& graph() const;
 
+  /// Whether one is a copy of the other.
+  friend bool operator==(const Formula&, const Formula&) = default;
+
  private:
   std::shared_ptr<const expr::Graph> graph_;
 };
+
+/// The text that it was parsed from, or else a summary.
+std::string to_string(const Formula& formula);
 
 namespace detail {
 

@@ -25,13 +25,28 @@ const Tensor kLeftOut;
 /// NumPy's scalars have the buffer protocol, but count as numbers.
 bool is_tensor(nb::handle value) { return nb::hasattr(value, "__dlpack__"); }
 
+bool is_list(nb::handle value) {
+  return nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value);
+}
+
+/// A list of pairs, such as `pads`, is laid end to end.
+experimental::Integers to_integers(nb::handle list) {
+  experimental::Integers integers;
+  for (const nb::handle item : list) {
+    const bool is_pair = is_list(item) && nb::len(item) == 2;
+    const Dims part = is_pair ? to_dims(item) : to_dims(nb::make_tuple(item));
+    integers.insert(integers.end(), part.begin(), part.end());
+  }
+  return integers;
+}
+
 Value to_value(nb::handle value) {
   if (value.is_none()) return {};
   if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
   if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
   if (nb::isinstance<nb::int_>(value)) return to_dims(nb::make_tuple(value))[0];
-  if (nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value)) return to_dims(value);
+  if (is_list(value)) return to_integers(value);
   if (nb::hasattr(value, "item") && !is_tensor(value)) {
     // A NumPy scalar, which gives itself if Python has no such type.
     const nb::object plain = value.attr("item")();
@@ -54,18 +69,32 @@ void for_argument(const experimental::Operator& op, std::string_view name, Step 
 
 OperatorCall::OperatorCall(const experimental::Operator& op, PyObject* const* values,
                            std::size_t positional, PyObject* keywords)
-    : op_(op) {
-  if (positional > op.inputs.size()) {
-    refuse(op.name + ": expected at most " + std::to_string(op.inputs.size()) + " inputs, got " +
-           std::to_string(positional) + "; parameters are given by keyword");
-  }
-  for (std::size_t i = 0; i < positional; ++i) {
-    for_argument(op, op.inputs[i].name, [&] { take_input(i, *values++); });
+    : op_(op), inputs_(few_inputs_.data(), op.inputs.size()) {
+  if (op.variadic && positional == 1 && is_list(values[0])) {
+    held_ = nb::tuple(nb::handle(values[0]));
+    take_positional({PySequence_Fast_ITEMS(held_.ptr()), nb::len(held_)});
+  } else {
+    take_positional({values, positional});
   }
   if (!keywords) return;
+  values += positional;
   for (const nb::handle keyword : nb::borrow<nb::tuple>(keywords)) {
     const auto name = nb::cast<std::string_view>(keyword);
     for_argument(op, name, [&] { take_keyword(name, *values++); });
+  }
+}
+
+void OperatorCall::take_positional(std::span<PyObject* const> values) {
+  if (values.size() > inputs_.size()) {
+    if (!op_.variadic) {
+      refuse(op_.name + ": expected at most " + std::to_string(inputs_.size()) + " inputs, got " +
+             std::to_string(values.size()) + "; parameters are given by keyword");
+    }
+    many_inputs_.resize(values.size());
+    inputs_ = many_inputs_;
+  }
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    for_argument(op_, op_.input(i).name, [&] { take_input(i, values[i]); });
   }
 }
 
@@ -92,7 +121,7 @@ void OperatorCall::take_input(std::size_t index, nb::handle value) {
   if (value.is_none()) {
     inputs_[index] = &kLeftOut;
   } else if (const PackedWeight* weight = nullptr;
-             op_.inputs[index].packable && nb::try_cast(value, weight)) {
+             op_.input(index).packable && nb::try_cast(value, weight)) {
     inputs_[index] = &experimental::as_operand(*weight);
   } else {
     const TensorObject* object = as_tensor(value);
@@ -160,8 +189,7 @@ nb::object OperatorCall::run() {
   {
     std::optional<nb::gil_scoped_release> unlocked;
     if (is_long()) unlocked.emplace();
-    experimental::dispatch(op_, std::span(inputs_).first(op_.inputs.size()),
-                           std::span(outputs_).first(count),
+    experimental::dispatch(op_, inputs_, std::span(outputs_).first(count),
                            {.options = options_.get(), .contract = contract_});
   }
   if (count == 1) return result(0);

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <forward_list>
+#include <span>
+#include <vector>
 
 #include "binding.hpp"
 #include "stoker/experimental/operator.hpp"
@@ -20,6 +22,7 @@ class OperatorCall {
   nb::object run();
 
  private:
+  void take_positional(std::span<PyObject* const> values);
   void take_keyword(std::string_view name, nb::handle value);
   void take_input(std::size_t index, nb::handle value);
   void take_parameter(const experimental::Parameter& parameter, nb::handle value);
@@ -32,9 +35,13 @@ class OperatorCall {
   nb::object result(std::size_t index);
 
   const experimental::Operator& op_;
-  std::array<const Tensor*, experimental::kMaxInputs> inputs_{};
+  std::array<const Tensor*, experimental::kMaxInputs> few_inputs_{};
+  std::vector<const Tensor*> many_inputs_;
+  std::span<const Tensor*> inputs_;
   std::array<Tensor, experimental::kMaxOutputs> outputs_;
   std::array<nb::handle, experimental::kMaxOutputs> given_outputs_;
+  /// The inputs of a variadic operator, where they came in a list that others could change.
+  nb::object held_;
   /// Views of the inputs that came from other libraries.
   std::forward_list<TensorObject> imported_;
   experimental::AnyOptions options_;

@@ -1,5 +1,6 @@
 // Makes a Python function of each operator record.
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <bit>
@@ -17,7 +18,9 @@ using experimental::Parameter;
 
 struct ToPython {
   nb::object operator()(std::monostate) const { return nb::none(); }
-  nb::object operator()(const Dims& dims) const { return to_tuple(dims); }
+  nb::object operator()(const experimental::Integers& list) const {
+    return nb::tuple(nb::cast(list));
+  }
   nb::object operator()(const auto& value) const { return nb::cast(value); }
 };
 
@@ -25,7 +28,7 @@ struct ToPython {
 std::string signature_of(const Operator& op) {
   std::string text = op.name + "(";
   for (const Input& input : op.inputs) text += input.name + (input.optional ? "=None, " : ", ");
-  text += "*, ";
+  text += op.variadic ? "*more, " : "*, ";
   for (const Parameter& parameter : op.parameters) {
     if (std::ranges::count(op.inputs, parameter.name, &Input::name) > 0) continue;
     const experimental::Value initial = parameter.get(op.make_options(nullptr).get());

@@ -13,7 +13,7 @@ namespace {
 
 bool has_packed_input(const Call& call) {
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
-    if (call.op->inputs[i].packable && experimental::packing_of(call.input(i))) return true;
+    if (call.op->input(i).packable && experimental::packing_of(call.input(i))) return true;
   }
   return false;
 }

@@ -37,7 +37,7 @@ struct Entry {
 template <class Visit>
 void visit_signature(const Call& call, Visit visit) {
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
-    if (call.op->inputs[i].keyed) visit(call.input(i).dtype());
+    if (call.op->input(i).keyed) visit(call.input(i).dtype());
   }
   visit(call.output().dtype());
 }
@@ -54,6 +54,8 @@ void check_record(const Operator& op) {
           op.name, kMaxOutputs);
   require(op.infer && (op.reference || op.judge) && op.samples,
           "{} needs a shape rule, a reference and samples", op.name);
+  require(!op.variadic || op.inputs.back().optional, "{}: the input that repeats must be optional",
+          op.name);
   require(op.parameters.empty() || op.make_options != nullptr, "{} has parameters but no options",
           op.name);
   for (const Input& input : op.inputs) {

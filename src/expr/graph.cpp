@@ -116,6 +116,8 @@ Formula::Formula(std::size_t inputs, const std::function<Expr(std::span<const Ex
       expr::GraphBuilder::build(arguments, function(arguments)));
 }
 
+std::string to_string(const Formula& formula) { return formula.graph().source; }
+
 const expr::Graph& Formula::graph() const {
   require(graph_ != nullptr, "no formula was given");
   return *graph_;

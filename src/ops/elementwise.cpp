@@ -99,7 +99,7 @@ Operator elementwise(std::string name, std::vector<experimental::Input> inputs,
           uniform_signatures(domain == Domain::arithmetic ? kNumbers : kFloats, arity + 1),
       .aliasing = experimental::Aliasing::exact,
       .infer = infer_broadcast,
-      .formula = [traced = formula](const Call&) -> const Formula& { return traced; },
+      .formula = [traced = formula](const Call&) { return experimental::BoundFormula{traced}; },
       .reference = std::move(reference),
       .error_limit = [domain](const Signature& dtypes) { return error_limit(domain, dtypes[0]); },
       .samples =
@@ -193,9 +193,10 @@ Operator fused_expr() {
       .signatures = uniform_signatures(kFloats, 2),
       .aliasing = experimental::Aliasing::exact,
       .infer = infer_fused,
-      .formula = [](const Call& call) -> const Formula& {
-        return call.options<FusedOptions>().expr;
-      },
+      .formula =
+          [](const Call& call) {
+            return experimental::BoundFormula{call.options<FusedOptions>().expr};
+          },
       .reference = reference_fused,
       .error_limit = summation_bound,
       .samples = [](const Signature& dtypes) -> Samples {

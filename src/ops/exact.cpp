@@ -100,6 +100,25 @@ Exact wrap_to(DType dtype, WideInteger value) {
   return static_cast<Exact>(is_signed(dtype) && low >= modulus / 2 ? low - modulus : low);
 }
 
+Exact cast_to(DType dtype, Exact value, bool from_integer) {
+  if (from_integer && is_integer(dtype)) return wrap_to(dtype, static_cast<WideInteger>(value));
+  if (is_half(dtype) || dtype == DType::f8e4m3) value = round_to(DType::f32, value);
+  return round_to(dtype, value);
+}
+
+Exact cast_to(DType dtype, const Scalar& value) {
+  return value.is_integer() ? cast_to(dtype, static_cast<Exact>(value.integer()), true)
+                            : cast_to(dtype, value.real(), false);
+}
+
+std::uint64_t bits_of(DType dtype, const Scalar& value) {
+  std::uint64_t bits = 0;
+  // The usual value, and the long way takes as long as a small kernel.
+  if (value.real() == 0 && !std::signbit(value.real())) return bits;
+  store(dtype, cast_to(dtype, value), reinterpret_cast<std::byte*>(&bits));
+  return bits;
+}
+
 Exact load(DType dtype, const std::byte* element) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, element, size_of(dtype));

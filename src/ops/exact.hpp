@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 
 #include "stoker/experimental/sample.hpp"
@@ -19,6 +20,12 @@ inline constexpr Exact kNan = std::numeric_limits<Exact>::quiet_NaN();
 Exact round_to(DType dtype, Exact value);
 /// The low bits of `value`, as an integer dtype.
 Exact wrap_to(DType dtype, WideInteger value);
+
+/// By the rules of `cast`.
+Exact cast_to(DType dtype, Exact value, bool from_integer);
+Exact cast_to(DType dtype, const Scalar& value);
+/// The bits of that element, for an option such as the value to fill with.
+std::uint64_t bits_of(DType dtype, const Scalar& value);
 
 Exact lowest_value(DType dtype);
 Exact highest_value(DType dtype);

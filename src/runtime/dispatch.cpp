@@ -52,7 +52,7 @@ class Dispatcher {
   const Kernel& run(const Kernel* only) {
     static const Table& rows = table();
     for (std::size_t i = 0; i < call_.inputs.size(); ++i) {
-      check_operand(op_.inputs[i].name, call_.input(i), op_.inputs[i].packable);
+      check_operand(op_.input(i).name, call_.input(i), op_.input(i).packable);
     }
     prepare_outputs();
     const Kernel& kernel = rows.select(call_, recording_ != nullptr, only);
@@ -76,13 +76,22 @@ class Dispatcher {
   /// One entry for each input of the record.
   std::span<const Tensor* const> gather(std::span<const Tensor* const> given) {
     const std::size_t count = op_.inputs.size();
-    if (given.size() > count) reject_count("at most ", op_.inputs, given, "inputs");
+    if (given.size() > count) return gather_repeated(given);
     for (std::size_t i = 0; i < count; ++i) {
       const bool present = i < given.size() && given[i] != nullptr && given[i]->defined();
       require(present || op_.inputs[i].optional, "the input {} is missing", op_.inputs[i].name);
       inputs_[i] = present ? given[i] : &left_out();
     }
     return std::span(inputs_).first(count);
+  }
+
+  [[nodiscard, gnu::noinline]] std::span<const Tensor* const> gather_repeated(
+      std::span<const Tensor* const> given) const {
+    if (!op_.variadic) reject_count("at most ", op_.inputs, given, "inputs");
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      require(given[i] != nullptr && given[i]->defined(), "input {} is missing", i);
+    }
+    return given;
   }
 
   void check_operand(const std::string& name, const Tensor& operand, bool packable) const {
@@ -134,7 +143,7 @@ class Dispatcher {
     require(same_view(outputs_[0], call_.input(0)), "the output must be {} itself", name);
     for (std::size_t other = 1; other < call_.inputs.size(); ++other) {
       require(!certainly_overlap(outputs_[0], call_.input(other)), "{} must not overlap {}",
-              op_.inputs[other].name, name);
+              op_.input(other).name, name);
     }
   }
 
@@ -195,7 +204,7 @@ class Dispatcher {
     for (Tensor& output : outputs) {
       if (!writes_in_place(kernel, output)) output = dense_like(output);
     }
-    std::array<Tensor, kMaxInputs> dense_inputs;
+    std::vector<Tensor> dense_inputs(call_.inputs.size());
     std::vector<const Tensor*> inputs(call_.inputs.begin(), call_.inputs.end());
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const Tensor& input = *inputs[i];

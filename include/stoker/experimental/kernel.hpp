@@ -48,6 +48,8 @@ struct Kernel {
   Layouts layouts = Layouts::dense;
   bool packed = false;  ///< It takes a packed weight, and no plain one.
   bool capturable = true;
+  /// It computes whatever its operator's `formula` gives, so a plan may hand it a longer one.
+  bool runs_formulas = false;
   Efficiency efficiency = {};
 
   /// If empty, it takes every call. It sees the operands before any dense copy is made.

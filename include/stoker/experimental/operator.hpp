@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -14,6 +16,7 @@
 
 namespace stoker::experimental {
 
+/// Of a record. A call of a variadic operator may have more.
 inline constexpr std::size_t kMaxInputs = 8;
 inline constexpr std::size_t kMaxOutputs = 3;
 
@@ -56,11 +59,21 @@ enum class Aliasing : std::uint8_t {
   updates,  ///< The output is the first input, partly changed. An empty second one changes nothing.
 };
 
+/// What an elementwise call computes.
+struct BoundFormula {
+  Formula formula;
+  /// The values of its parameter nodes, which one kernel takes as arguments.
+  std::array<Scalar, 2> parameters = {};
+  /// It only chooses among its operands, whose bits must pass unchanged.
+  bool moves_bits = false;
+};
+
 /// All that Stoker knows of an operator. Checks, tests, benchmarks and bindings walk these records.
 struct Operator {
   std::string name;
   std::string summary = {};
   std::vector<Input> inputs = {};
+  bool variadic = false;  ///< The last input, which is optional, may be given any number of times.
   std::vector<std::string> outputs = {"y"};
   std::vector<Parameter> parameters = {};
   /// `make_options<T>` for the option struct, if there is one.
@@ -73,7 +86,7 @@ struct Operator {
   /// If empty: one operation an output element, and each operand moved once.
   std::function<Cost(const Call&)> cost = {};
   /// For an elementwise operator: the traced function from which backends make its kernels.
-  std::function<const Formula&(const Call&)> formula = {};
+  std::function<BoundFormula(const Call&)> formula = {};
 
   /// Fills `outputs`, which come with their shapes, sharing no arithmetic with any kernel.
   std::function<void(std::span<const Array> inputs, const void* options, std::span<Array> outputs)>
@@ -91,6 +104,11 @@ struct Operator {
   std::function<std::vector<Sample>(const Signature&)> samples = {};
   /// Calls of the sizes that real models make.
   std::function<std::vector<Sample>(const Signature&)> benchmarks = {};
+
+  /// The declaration of a call's input.
+  [[nodiscard]] const Input& input(std::size_t index) const {
+    return inputs[std::min(index, inputs.size() - 1)];
+  }
 };
 
 /// The record's cost of a call, or the default.

@@ -7,15 +7,20 @@
 #include <string>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "stoker/expr.hpp"
 #include "stoker/format.hpp"
+#include "stoker/scalar.hpp"
 #include "stoker/tensor.hpp"
 
 namespace stoker::experimental {
 
-/// A parameter's value, as a binding passes it. Dtypes, formats and formulas travel as text.
-using Value = std::variant<std::monostate, bool, std::int64_t, double, std::string, Dims>;
+using Integers = std::vector<std::int64_t>;
+
+/// A parameter's value, as a binding passes it. Enumerators travel as text, as a formula may.
+using Value =
+    std::variant<std::monostate, bool, std::int64_t, double, std::string, Integers, Formula>;
 
 /// An operator's option struct, with its type erased.
 using AnyOptions = std::shared_ptr<void>;
@@ -37,6 +42,10 @@ struct Parameter {
 void assign(bool& field, const Value& value);
 void assign(std::int64_t& field, const Value& value);
 void assign(double& field, const Value& value);
+void assign(Scalar& field, const Value& value);
+void assign(std::string& field, const Value& value);
+/// A lone integer is a list of one.
+void assign(Integers& field, const Value& value);
 void assign(Dims& field, const Value& value);
 void assign(DType& field, const Value& value);
 void assign(Format& field, const Value& value);
@@ -51,7 +60,11 @@ void assign(ScalarOrTensor<T>& field, const Value& value) {
   assign(field.scalar, value);
 }
 
-inline Value value_of(const Value& field) { return field; }
+inline Value value_of(bool field) { return field; }
+inline Value value_of(std::int64_t field) { return field; }
+inline Value value_of(double field) { return field; }
+Value value_of(const Scalar& field);
+Value value_of(const Dims& field);
 Value value_of(DType field);
 Value value_of(Format field);
 Value value_of(const Formula& field);
@@ -64,6 +77,7 @@ Value value_of(const ScalarOrTensor<T>& field) {
   return value_of(field.scalar);
 }
 
+/// For a field of any other type, declare `assign` and `value_of` in that type's namespace.
 template <class Options, class T>
 Parameter parameter(std::string name, T Options::* field) {
   return {std::move(name),

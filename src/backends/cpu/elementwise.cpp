@@ -110,7 +110,7 @@ template <class T>
 
 template <class T>
 void run_formula(const Call& call) {
-  const Graph& graph = call.op->formula(call).graph();
+  const Graph& graph = call.op->formula(call).formula.graph();
   if (!try_single_step<T>(call, graph)) run_tiles<T>(call, graph);
 }
 

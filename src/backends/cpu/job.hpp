@@ -1,6 +1,7 @@
 // What kernels are built from, and how they become rows.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -22,6 +23,17 @@ using experimental::Signature;
 using experimental::Table;
 
 inline int threads_of(const Call& call) { return call.device->options().threads; }
+
+/// Whether a call's output is too large to stay in cache for its reader. Writing it straight to
+/// memory then spares reading it first, which makes a copy 1.5 times as fast. Each thread that does
+/// so ends its range with `hwy::FlushStream`. An output that is also an input is in cache already.
+inline bool writes_past_cache(const Call& call, std::size_t output = 0) {
+  constexpr std::size_t kLeastBytes = std::size_t{24} << 20U;
+  const Tensor& out = call.output(output);
+  return byte_count(out) >= kLeastBytes && std::ranges::none_of(call.inputs, [&](const Tensor* x) {
+           return x->data() == out.data();
+         });
+}
 
 /// The size of blocks that cut `count` items evenly, are about `most` long at the longest, and are
 /// multiples of `tile` unless there is only one.

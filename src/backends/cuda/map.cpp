@@ -72,7 +72,7 @@ std::string_view conversion(const Tensor& out, const Tensor& x) {
 }
 
 void run_formula(const Call& call) {
-  const expr::Graph& graph = call.op->formula(call).graph();
+  const expr::Graph& graph = call.op->formula(call).formula.graph();
   std::string inputs;
   for (std::size_t i = 0; i < graph.inputs; ++i)
     inputs += text("const T x{0} = widen(x[{0}]); ", i);

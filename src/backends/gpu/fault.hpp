@@ -5,7 +5,23 @@ namespace stoker::gpu {
 
 /// A bad value in a tensor. A kernel stores it in host memory, for the next synchronisation.
 // NOLINTNEXTLINE(performance-enum-size): a word, which every GPU can store
-enum class Fault : unsigned { none, embedding, cache_write_at, rope, attention, sample };
+enum class Fault : unsigned {
+  none,
+  remainder,
+  embedding,
+  index_select,
+  gather,
+  index_add,
+  scatter_add,
+  cache_write_at,
+  cache_write_ring,
+  paged_cache_write,
+  matmul_rows,
+  rope,
+  attention,
+  paged_attention,
+  sample
+};
 
 /// Clears the word, and throws what it held.
 void raise_if_set(Fault& word);

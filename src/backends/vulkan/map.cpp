@@ -83,7 +83,7 @@ void dispatch_map(const Call& call, const Mapping& mapping) {
 }
 
 void run_formula(const Call& call) {
-  const expr::Graph& graph = call.op->formula(call).graph();
+  const expr::Graph& graph = call.op->formula(call).formula.graph();
   dispatch_map(call, {call.output(), call.inputs.first(graph.inputs), &graph});
 }
 

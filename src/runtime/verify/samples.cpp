@@ -38,7 +38,7 @@ std::vector<Tensor> make_inputs(const Operator& op, const Sample& sample, const 
     const SampleInput& input = sample.inputs[i];
     if (!input.draw) continue;
     inputs[i] = Tensor::from_host(device, input.dtype, input.shape, draw_bytes(input, random));
-    if (packed && op.inputs[i].packable) inputs[i] = as_operand(pack(inputs[i], input.format));
+    if (packed && op.input(i).packable) inputs[i] = as_operand(pack(inputs[i], input.format));
   }
   return inputs;
 }
@@ -57,7 +57,9 @@ std::string describe(const Operator& op, const Sample& sample) {
     if (value == parameter.get(defaults.get())) continue;
     std::visit(
         [&]<class T>(const T& held) {
-          if constexpr (!std::is_same_v<T, std::monostate>) {
+          if constexpr (std::is_same_v<T, Integers>) {
+            settings.push_back(text("{}=[{}]", parameter.name, join(held)));
+          } else if constexpr (!std::is_same_v<T, std::monostate>) {
             settings.push_back(text("{}={}", parameter.name, held));
           }
         },

@@ -60,7 +60,7 @@ class Trial {
         verdict_(verdict) {
     Random random(1);
     for (const SampleInput& input : sample.inputs) inputs_.push_back(draw_array(input, random));
-    inputs_.resize(op_.inputs.size());
+    inputs_.resize(std::max(inputs_.size(), op_.inputs.size()));
     for (const Array& input : inputs_) encoded_.push_back(verification::encode(input));
   }
 
@@ -84,7 +84,7 @@ class Trial {
   [[nodiscard]] bool can_pack() const {
     for (std::size_t i = 0; i < sample_.inputs.size(); ++i) {
       const SampleInput& input = sample_.inputs[i];
-      if (op_.inputs[i].packable) {
+      if (op_.input(i).packable) {
         return input.shape.size() == 2 && (input.format || is_float(input.dtype));
       }
     }
@@ -112,7 +112,7 @@ class Trial {
     for (std::size_t i = 0; i < sample_.inputs.size(); ++i) {
       if (!sample_.inputs[i].draw) continue;
       inputs[i] = placed[i].emplace(arrays[i], variant.arrangement, device_).tensor();
-      if (kernel_.packed && op_.inputs[i].packable) {
+      if (kernel_.packed && op_.input(i).packable) {
         inputs[i] = as_operand(pack(inputs[i], sample_.inputs[i].format));
       }
     }
@@ -252,9 +252,9 @@ Verdict verify(const Kernel& kernel, const Device& device) {
   const Operator& op = table().find(kernel.op);
   Verdict verdict;
   for (const Sample& sample : op.samples(kernel.dtypes)) {
-    require(
-        sample.inputs.size() <= op.inputs.size() && (!sample.options || op.make_options != nullptr),
-        "a sample of {} has inputs or options that the operator lacks", op.name);
+    require((op.variadic || sample.inputs.size() <= op.inputs.size()) &&
+                (!sample.options || op.make_options != nullptr),
+            "a sample of {} has inputs or options that the operator lacks", op.name);
     try {
       Trial(kernel, device, sample, verdict).run();
     } catch (const BrokenPromise& broken) {

@@ -79,6 +79,54 @@ HWY_INLINE Vector<float> load_as_f32(const Stored* from) {
   return to_f32(hn::LoadU(kNarrowTag<Stored>, from));
 }
 
+/// Each lane's high half is the nearest bf16. In integers, because AVX-512's own conversion flushes
+/// subnormals.
+HWY_INLINE Vector<std::int32_t> bf16_in_high_half(Vector<float> values) {
+  const auto bits = as<std::int32_t>(values);
+  const auto rounded = bits + splat(0x7fff) + (hn::ShiftRight<16>(bits) & splat(1));
+  const auto is_nan = hn::RebindMask(kTag<std::int32_t>, hn::IsNaN(values));
+  return hn::IfThenElse(is_nan, bits | splat(0x400000), rounded);
+}
+
+/// To float, hwy::float16_t or hwy::bfloat16_t, with ties to even.
+template <class Stored>
+HWY_INLINE auto from_f32(Vector<float> values) {
+  if constexpr (std::is_same_v<Stored, float>) {
+    return values;
+  } else if constexpr (std::is_same_v<Stored, hwy::float16_t>) {
+    return hn::DemoteTo(kNarrowTag<Stored>, values);
+  } else {
+    const auto high = hn::ShiftRight<16>(bf16_in_high_half(values));
+    return hn::BitCast(kNarrowTag<Stored>, hn::DemoteTo(kNarrowTag<std::int16_t>, high));
+  }
+}
+
+/// The bits of two vectors' worth of a half type, in fewer instructions than one by one.
+template <class Half>
+HWY_INLINE Vector<std::uint16_t> halves_from_f32(Vector<float> first, Vector<float> second) {
+  if constexpr (std::is_same_v<Half, hwy::float16_t>) {
+    return hn::Combine(kTag<std::uint16_t>,
+                       hn::BitCast(kNarrowTag<std::uint16_t>, from_f32<Half>(second)),
+                       hn::BitCast(kNarrowTag<std::uint16_t>, from_f32<Half>(first)));
+  } else {
+    return hn::ConcatOdd(kTag<std::uint16_t>, as<std::uint16_t>(bf16_in_high_half(second)),
+                         as<std::uint16_t>(bf16_in_high_half(first)));
+  }
+}
+
+/// With `past_cache`, an aligned vector goes straight to memory. See `writes_past_cache`.
+template <class V>
+HWY_INLINE void store(V values, hn::TFromV<V>* to, bool past_cache) {
+  constexpr std::size_t kBytes = hn::DFromV<V>().MaxBytes();
+  if constexpr (kBytes >= 16) {
+    if (past_cache && reinterpret_cast<std::uintptr_t>(to) % kBytes == 0) {
+      hn::Stream(values, hn::DFromV<V>(), to);
+      return;
+    }
+  }
+  hn::StoreU(values, hn::DFromV<V>(), to);
+}
+
 HWY_INLINE Vector<float> load_f16(const std::uint16_t* from) {
   return load_as_f32(reinterpret_cast<const hwy::float16_t*>(from));
 }
@@ -127,8 +175,8 @@ struct WholeStep {
     return hn::LoadU(kNarrowTag<T>, array + index);
   }
   template <class V>
-  HWY_INLINE void store(V values, hn::TFromV<V>* array) const {
-    hn::StoreU(values, hn::DFromV<V>(), array + index);
+  HWY_INLINE void store(V values, hn::TFromV<V>* array, bool past_cache = false) const {
+    HWY_NAMESPACE::store(values, array + index, past_cache);
   }
 };
 
@@ -146,7 +194,7 @@ struct TailStep {
     return hn::LoadN(kNarrowTag<T>, array + index, count);
   }
   template <class V>
-  HWY_INLINE void store(V values, hn::TFromV<V>* array) const {
+  HWY_INLINE void store(V values, hn::TFromV<V>* array, bool /*past_cache*/ = false) const {
     hn::StoreN(values, hn::DFromV<V>(), array + index, count);
   }
 };
