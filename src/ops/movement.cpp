@@ -1,10 +1,8 @@
 #include "ops/movement.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "ops/kit.hpp"
-#include "ops/quant.hpp"
 
 namespace stoker::ops {
 namespace {
@@ -32,139 +30,6 @@ Operator copy() {
       .benchmarks = [](const Signature& dtypes) -> Samples {
         return {{{random_input(dtypes[0], {4096, 4096})}}};
       },
-  };
-}
-
-Exact cast_value(Exact value, DType from, const CastOptions& options) {
-  const DType to = *options.to;
-  if (from == to) return value;
-  if (is_integer(from) && is_integer(to)) return wrap_to(to, static_cast<WideInteger>(value));
-  if (is_half(to) || to == DType::f8e4m3) value = round_to(DType::f32, value);
-  if (to == DType::f8e4m3 && options.saturate && !std::isnan(value)) {
-    value = std::clamp(value, lowest_value(to), highest_value(to));
-  }
-  return round_to(to, value);
-}
-
-Samples cast_samples(const Signature& dtypes) {
-  const DType from = dtypes[0];
-  const DType to = dtypes[1];
-  std::vector<Exact> edges = special_values(from);
-  for (const Exact edge : special_values(to)) {
-    // Each edge of the target, and what rounds or truncates to either side of it.
-    edges.insert(edges.end(), {edge, edge / 2, edge * 1.5L, edge * 1.001L, edge * 1.04L, edge + 1});
-  }
-  edges.insert(edges.end(), {0.5, -0.9, 2.5, 257, 259, 464, 465, 2049, 2051, 16777217, 16842753});
-  Samples samples{sample({batched(random_input(from, {3, 45}, 50))}, CastOptions{to}),
-                  sample({fixed_input(from, {std::ssize(edges)}, edges)}, CastOptions{to}),
-                  sample({random_input(from, {0})}, CastOptions{to})};
-  if (to == DType::f8e4m3) samples.push_back(sample(samples[1].inputs, CastOptions{to, true}));
-  return samples;
-}
-
-Operator cast() {
-  std::vector<Signature> pairs;
-  for (const DType from : kAllDTypes) {
-    for (const DType to : kAllDTypes) pairs.push_back({from, to});
-  }
-  return {
-      .name = "cast",
-      .summary = "The values in another dtype",
-      .inputs = {{"x"}},
-      .parameters = {parameter("to", &CastOptions::to),
-                     parameter("saturate", &CastOptions::saturate)},
-      .make_options = make_options<CastOptions>,
-      .signatures = pairs,
-      .aliasing = experimental::Aliasing::exact,
-      .infer =
-          [](const Call& call, std::span<TensorSpec> outputs) {
-            const auto& options = call.options<CastOptions>();
-            require(options.to.has_value(), "the option `to` is required");
-            require(!options.saturate || options.to == DType::f8e4m3,
-                    "`saturate` applies to f8e4m3 only, got {}", *options.to);
-            outputs[0] = {*options.to, call.input(0).shape()};
-          },
-      .reference =
-          [](Inputs inputs, const void* options, Outputs outputs) {
-            std::ranges::transform(inputs[0].values, outputs[0].values.begin(), [&](Exact value) {
-              return cast_value(value, inputs[0].dtype, options_of<CastOptions>(options));
-            });
-          },
-      .samples = cast_samples,
-      .benchmarks = [](const Signature& dtypes) -> Samples {
-        if (dtypes[0] == dtypes[1] || !is_float(dtypes[0]) || !is_float(dtypes[1])) return {};
-        return {sample({random_input(dtypes[0], {4096, 4096})}, CastOptions{dtypes[1]})};
-      },
-  };
-}
-
-void infer_embedding(const Call& call, std::span<TensorSpec> outputs) {
-  const Tensor& table = call.input(0);
-  const auto& options = call.options<EmbeddingOptions>();
-  require(table.rank() == 2, "table must be [V, D], got {}", table.shape());
-  expect_dtype("ids", call.input(1), kIndices);
-  const std::optional<Format> format = format_if_any(table, options.format);
-  const DType dtype = options.to.value_or(format ? DType::f32 : table.dtype());
-  require(format ? is_float(dtype) : dtype == table.dtype(),
-          "`to` is the float dtype that a quantised table decodes to, got {}", dtype);
-  outputs[0] = {dtype, call.input(1).shape()};
-  outputs[0].shape.push_back(format ? decoded_width(table, *format) : table.shape()[1]);
-}
-
-void reference_embedding(Inputs inputs, const void* options, Outputs outputs) {
-  const std::optional<Format> format = options_of<EmbeddingOptions>(options).format;
-  const Array table = format ? decode(inputs[0], *format) : inputs[0];
-  const std::int64_t width = table.shape[1];
-  for (std::int64_t i = 0; i < std::ssize(outputs[0].values); ++i) {
-    const auto row = static_cast<std::int64_t>(inputs[1].values[i / width]);
-    outputs[0].values[i] = table.values[row * width + i % width];
-  }
-}
-
-Samples embedding_samples(const Signature& dtypes, std::int64_t rows, std::int64_t width,
-                          const Dims& ids_shape, DType ids_dtype) {
-  SampleInput ids = index_input(ids_dtype, ids_shape, rows);
-  ids.batched = !ids_shape.empty();
-  if (dtypes[0] == dtypes[1]) return {{{random_input(dtypes[0], {rows, width}), ids}}};
-  Samples samples;
-  for (const Format format : kFormats) {
-    samples.push_back(
-        sample({quantised_input(format, rows, width), ids}, EmbeddingOptions{format, dtypes[1]}));
-  }
-  return samples;
-}
-
-Operator embedding() {
-  std::vector<Signature> signatures = uniform_signatures(kAllDTypes, 2);
-  for (const DType decoded : kFloats) signatures.push_back({DType::u8, decoded});
-  return {
-      .name = "embedding",
-      .summary = "The rows of a table, plain or quantised, that `ids` names",
-      .inputs = {{.name = "table", .packable = true}, {.name = "ids", .keyed = false}},
-      .parameters = {parameter("format", &EmbeddingOptions::format),
-                     parameter("to", &EmbeddingOptions::to)},
-      .make_options = make_options<EmbeddingOptions>,
-      .signatures = signatures,
-      .infer = infer_embedding,
-      .cost =
-          [](const Call& call) {
-            return Cost{0, 2 * static_cast<double>(byte_count(call.output()))};
-          },
-      .reference = reference_embedding,
-      .samples =
-          [](const Signature& dtypes) {
-            Samples samples = embedding_samples(dtypes, 37, 512, {3, 5}, DType::i64);
-            for (const Samples& more : {embedding_samples(dtypes, 70, 71, {9}, DType::i32),
-                                        embedding_samples(dtypes, 2, 1, {}, DType::u32),
-                                        embedding_samples(dtypes, 2, 1, {0}, DType::i32)}) {
-              samples.insert(samples.end(), more.begin(), more.end());
-            }
-            return samples;
-          },
-      .benchmarks =
-          [](const Signature& dtypes) {
-            return embedding_samples(dtypes, 8192, 4096, {512}, DType::i32);
-          },
   };
 }
 
@@ -267,8 +132,6 @@ CacheWriteCall::CacheWriteCall(const Call& call)
   }
 }
 
-std::vector<Operator> movement_operators() {
-  return {copy(), cast(), embedding(), cache_write_at()};
-}
+std::vector<Operator> movement_operators() { return {copy(), cache_write_at()}; }
 
 }  // namespace stoker::ops

@@ -13,7 +13,9 @@ struct FusedOptions {
 };
 
 std::vector<experimental::Operator> elementwise_operators();
+std::vector<experimental::Operator> cast_operators();
 std::vector<experimental::Operator> movement_operators();
+std::vector<experimental::Operator> embedding_operators();
 std::vector<experimental::Operator> norm_operators();
 std::vector<experimental::Operator> matmul_operators();
 std::vector<experimental::Operator> quant_operators();

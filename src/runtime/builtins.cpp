@@ -26,10 +26,20 @@ constexpr std::array kBackends{
     BackendEntry{Backend::cpu, cpu::devices, cpu::open, cpu::add_kernels},
 };
 
-constexpr std::array kFamilies{ops::elementwise_operators, ops::movement_operators,
-                               ops::norm_operators,        ops::matmul_operators,
-                               ops::quant_operators,       ops::rope_operators,
-                               ops::attention_operators,   ops::sampling_operators};
+// clang-format off
+constexpr std::array kFamilies{
+    ops::elementwise_operators,
+    ops::cast_operators,
+    ops::movement_operators,
+    ops::embedding_operators,
+    ops::norm_operators,
+    ops::matmul_operators,
+    ops::quant_operators,
+    ops::rope_operators,
+    ops::attention_operators,
+    ops::sampling_operators,
+};
+// clang-format on
 
 DeviceInfo best_device() {
   for (const BackendEntry& entry : kBackends) {
