@@ -76,8 +76,6 @@ SampleInput with_value(SampleInput input, std::int64_t index, Exact value);
 /// Zeros, infinities, NaN, and the ends of the dtype's range.
 std::vector<Exact> special_values(DType dtype);
 
-inline constexpr std::array kFormats{Format::q4_0, Format::q8_0, Format::q4_k, Format::q6_k};
-
 /// The position in `shape` of a row-major index.
 Dims position_of(std::int64_t index, const Dims& shape);
 /// The element of `array`, broadcast as far as needed, at `position`.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -9,6 +10,8 @@
 
 namespace stoker::ops {
 
+inline constexpr std::array kFormats{Format::q4_0, Format::q8_0, Format::q4_k, Format::q6_k};
+
 /// Calls `function.template operator()<Block>()` with the format's block type.
 template <class Function>
 decltype(auto) with_block(Format format, Function&& function) {
@@ -16,9 +19,8 @@ decltype(auto) with_block(Format format, Function&& function) {
     case Format::q4_0: return function.template operator()<quant::Q4_0>();
     case Format::q8_0: return function.template operator()<quant::Q8_0>();
     case Format::q4_k: return function.template operator()<quant::Q4K>();
-    case Format::q6_k: break;
+    default: return function.template operator()<quant::Q6K>();
   }
-  return function.template operator()<quant::Q6K>();
 }
 
 /// The format of `weight`, from its packing or from the option, which must agree.

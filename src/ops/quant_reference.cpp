@@ -15,9 +15,8 @@ class Block {
       case Format::q4_0: return half(0) * (bits(2 + e % 16, 4 * (e / 16), 4) - 8);
       case Format::q8_0: return half(0) * signed_byte(2 + e);
       case Format::q4_k: return q4_k(e);
-      case Format::q6_k: break;
+      default: return q6_k(e);
     }
-    return q6_k(e);
   }
 
  private:

@@ -6,9 +6,12 @@
 namespace stoker::cuda {
 
 std::string_view block_name(Format format) {
-  static constexpr auto kNames =
-      std::to_array<std::string_view>({"quant::Q4_0", "quant::Q8_0", "quant::Q4K", "quant::Q6K"});
-  return kNames.at(static_cast<std::size_t>(format));
+  switch (format) {
+    case Format::q4_0: return "quant::Q4_0";
+    case Format::q8_0: return "quant::Q8_0";
+    case Format::q4_k: return "quant::Q4K";
+    default: return "quant::Q6K";
+  }
 }
 
 void pack_weight(const Call& call, const Tensor& weight, std::optional<Format> format,

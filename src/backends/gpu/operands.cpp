@@ -10,8 +10,7 @@
 namespace stoker::gpu {
 
 std::int64_t group_bytes(Format format) {
-  static constexpr std::array kCodeBits{4, 8, 4, 6};
-  return 4 * kCodeBits.at(static_cast<std::size_t>(format)) + 2;
+  return format == Format::q8_0 ? 34 : format == Format::q6_k ? 26 : 18;
 }
 
 std::size_t packed_size(const Tensor& weight, std::optional<Format> format) {

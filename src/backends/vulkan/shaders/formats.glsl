@@ -3,9 +3,9 @@
 
 // Numbered as `Format` is.
 #define Q4_0 0
-#define Q8_0 1
-#define Q4_K 2
-#define Q6_K 3
+#define Q8_0 4
+#define Q4_K 8
+#define Q6_K 10
 
 // A code fills the top of a byte, whose spare low bits are 0. Bytes then come out by masks alone.
 struct Group {
