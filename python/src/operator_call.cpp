@@ -146,7 +146,7 @@ void OperatorCall::take_outputs(nb::handle value) {
   if (value.is_none()) return;
   if (op_.aliasing == Aliasing::updates) refuse("this operator updates " + op_.inputs[0].name);
   const std::size_t count = op_.outputs.size();
-  if (count == 1) {
+  if (count == 1 || (op_.outputs_asked && !nb::isinstance<nb::tuple>(value))) {
     take_output(0, value);
   } else if (nb::isinstance<nb::tuple>(value) && nb::len(value) == count) {
     for (std::size_t i = 0; i < count; ++i) take_output(i, nb::borrow<nb::tuple>(value)[i]);
@@ -185,13 +185,13 @@ nb::object OperatorCall::result(std::size_t index) {
 }
 
 nb::object OperatorCall::run() {
-  const std::size_t count = op_.outputs.size();
   {
     std::optional<nb::gil_scoped_release> unlocked;
     if (is_long()) unlocked.emplace();
-    experimental::dispatch(op_, inputs_, std::span(outputs_).first(count),
+    experimental::dispatch(op_, inputs_, std::span(outputs_).first(op_.outputs.size()),
                            {.options = options_.get(), .contract = contract_});
   }
+  const std::size_t count = op_.output_count(options_.get());
   if (count == 1) return result(0);
   nb::list results;
   for (std::size_t i = 0; i < count; ++i) results.append(result(i));

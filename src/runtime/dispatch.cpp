@@ -38,7 +38,7 @@ class Dispatcher {
               .inputs = gather(inputs),
               .option_struct = how.options,
               .contract = how.contract} {
-    if (outputs.size() != op.outputs.size()) reject_count("", op.outputs, outputs, "outputs");
+    if (op.outputs_asked || outputs.size() != op.outputs.size()) keep_asked_outputs(how.options);
     if (op.aliasing == Aliasing::updates && !outputs[0].defined()) outputs[0] = call_.input(0);
     if (how.options == nullptr && op.make_options) {
       defaults_ = op.make_options(nullptr);
@@ -71,6 +71,16 @@ class Dispatcher {
                                                        Given given, const char* kind) {
     fail(ErrorCode::invalid_argument, "expected {}{} {}, got {}", bound, wanted.size(), kind,
          given.size());
+  }
+
+  /// An output that the options do not ask for may have an entry, if that is undefined.
+  [[gnu::noinline]] void keep_asked_outputs(const void* options) {
+    const auto asked = std::span(op_.outputs).first(op_.output_count(options));
+    if (outputs_.size() < asked.size() || outputs_.size() > op_.outputs.size() ||
+        std::ranges::any_of(outputs_.subspan(asked.size()), &Tensor::defined)) {
+      reject_count("", asked, outputs_, "outputs");
+    }
+    outputs_ = outputs_.first(asked.size());
   }
 
   /// One entry for each input of the record.

@@ -1,7 +1,9 @@
 // A driver with one GPU that runs nothing, for checking the CUDA backend where there is no GPU.
 // Memory is the host's, and a launch is only held to the hardware's limits.
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "backends/cuda/driver.hpp"
 
@@ -15,6 +17,9 @@ constexpr int kSuccess = 0;
 constexpr int kInvalidValue = 1;
 constexpr int kOutOfMemory = 2;
 constexpr std::size_t kMemoryBytes = std::size_t{1} << 30U;
+
+/// What was reserved for the next launch.
+thread_local unsigned shared_limit = 0;
 
 int made(Handle* handle) {
   static int something = 0;
@@ -114,11 +119,17 @@ int cuModuleLoadData(Handle* module, const void* image) {
   return std::memcmp(image, "\177ELF", 4) == 0 ? made(module) : kInvalidValue;
 }
 int cuModuleGetFunction(Handle* function, Handle, const char*) { return made(function); }
+int cuFuncSetAttribute(Handle, int, int bytes) {
+  const int most = stand_in_architecture == 90 ? 227 : stand_in_architecture >= 80 ? 99 : 64;
+  if (bytes > most << 10) return kInvalidValue;
+  shared_limit = bytes;
+  return kSuccess;
+}
 int cuLaunchKernelEx(const LaunchConfig* config, Handle, void**, void**) {
   const auto& [blocks, layers, depth] = config->grid;
   const bool fits = blocks >= 1 && blocks < 1U << 31U && layers >= 1 && layers <= 65535 &&
                     depth == 1 && config->block[0] >= 1 && config->block[0] <= 1024 &&
-                    config->shared_bytes <= 48U << 10U;
+                    config->shared_bytes <= std::max(48U << 10U, std::exchange(shared_limit, 0));
   return fits ? kSuccess : kInvalidValue;
 }
 }

@@ -75,6 +75,8 @@ struct Operator {
   std::vector<Input> inputs = {};
   bool variadic = false;  ///< The last input, which is optional, may be given any number of times.
   std::vector<std::string> outputs = {"y"};
+  /// If set: how many of the outputs, from the first, a call with these options makes.
+  std::size_t (*outputs_asked)(const void* options) = nullptr;
   std::vector<Parameter> parameters = {};
   /// `make_options<T>` for the option struct, if there is one.
   AnyOptions (*make_options)(const void* original) = nullptr;
@@ -108,6 +110,11 @@ struct Operator {
   /// The declaration of a call's input.
   [[nodiscard]] const Input& input(std::size_t index) const {
     return inputs[std::min(index, inputs.size() - 1)];
+  }
+  /// `options` is null for the defaults.
+  [[nodiscard]] std::size_t output_count(const void* options) const {
+    if (!outputs_asked) return outputs.size();
+    return outputs_asked(options ? options : make_options(nullptr).get());
   }
 };
 

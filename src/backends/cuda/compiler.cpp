@@ -105,7 +105,9 @@ std::string compile(const std::string& source, int architecture) {
   const auto above = std::ranges::upper_bound(known, architecture);
   const int nearest = above == known.begin() ? architecture : *(above - 1);
   const bool native = nearest == architecture;
-  const std::string target = text("--gpu-architecture={}_{}", native ? "sm" : "compute", nearest);
+  // Only sm_90a has Hopper's warpgroup instructions.
+  const std::string target = text("--gpu-architecture={}_{}{}", native ? "sm" : "compute", nearest,
+                                  native && nearest == 90 ? "a" : "");
   std::vector options{target.c_str(), "--std=c++20", "--device-as-default-execution-space",
                       "--device-int128"};
   // From 12.9 on NVRTC has a cache too, which would store everything a second time.

@@ -53,6 +53,7 @@ struct PoolProperties {
 struct Driver {
   static constexpr int kPoolReleaseThreshold = 4;
   static constexpr int kPointerMemoryType = 2;
+  static constexpr int kFunctionSharedLimit = 8;
   static constexpr int kCaptureRelaxed = 2;
   static constexpr unsigned kStreamNonBlocking = 1;
   static constexpr unsigned kHostPortableAndMapped = 3;
@@ -98,6 +99,7 @@ struct Driver {
 
   Status (*module_load)(Handle*, const void*) = library["cuModuleLoadData"];
   Status (*module_function)(Handle*, Handle, const char*) = library["cuModuleGetFunction"];
+  Status (*function_set)(Handle, int, int) = library["cuFuncSetAttribute"];
   Status (*launch)(const LaunchConfig*, Handle, void**, void**) = library["cuLaunchKernelEx"];
 };
 

@@ -31,6 +31,13 @@ void launch_erased(const Call& call, const Program& program, const Grid& grid,
                 grid.threads, grid.resident);
   });
 
+  // A kernel gets 48 KB unasked.
+  if (grid.shared_bytes > 48U << 10U) {
+    check(driver().function_set(function, Driver::kFunctionSharedLimit,
+                                static_cast<int>(grid.shared_bytes)),
+          "reserving shared memory");
+  }
+
   // Only inside a graph: there, nothing that writes a packed weight can come just before.
   const bool overlap = call.stream != device.stream() && device.gpu().overlaps_launches();
   LaunchAttribute attribute{LaunchAttribute::kProgrammaticSerialization, {1}};

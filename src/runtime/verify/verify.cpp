@@ -138,7 +138,7 @@ class Trial {
   std::vector<Placed> place_outputs(std::span<const Tensor* const> operands,
                                     std::span<std::optional<Placed>> inputs,
                                     const Variant& variant) {
-    specs_.assign(op_.outputs.size(), {});
+    specs_.assign(op_.output_count(options_.get()), {});
     op_.infer({&op_, &device_.implementation(), operands, {}, options_.get()}, specs_);
     std::vector<Placed> outputs;
     for (std::size_t i = 0; i < specs_.size(); ++i) {
