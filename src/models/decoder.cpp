@@ -23,15 +23,16 @@ Tensor by_head(const Tensor& x, std::int64_t head_size) {
 
 Decoder::Decoder(Config config, Weights weights, DType activations, std::int64_t context,
                  const Contract& contract)
-    : config_(std::move(config)),
-      weights_(std::move(weights)),
-      activations_(activations),
-      context_(context),
-      contract_(contract) {
+    : Network(std::move(config), std::move(weights), activations, context, contract) {
   if (!config_.rope) return;
   const Rope::Tables tables = config_.rope->tables(context);
   cos_ = Tensor::from_host(device(), {context, config_.head_size}, tables.cos);
   sin_ = Tensor::from_host(device(), {context, config_.head_size}, tables.sin);
+}
+
+Runner Decoder::make_runner(DType kv_dtype, std::int64_t longest_step) const {
+  return {[this, buffers = make_buffers(kv_dtype, longest_step)](
+              const Step& step, const Tensor& logits) { forward(step, buffers, logits); }};
 }
 
 Buffers Decoder::make_buffers(DType kv_dtype, std::int64_t longest_step) const {

@@ -4,18 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "models/config.hpp"
-#include "models/weights.hpp"
+#include "models/network.hpp"
 
 namespace stoker::models {
-
-/// The tokens of one pass and their place in the sequence. All are on the device, so that one
-/// captured pass serves any tokens at any place.
-struct Step {
-  Tensor tokens;     ///< [S]
-  Tensor positions;  ///< [S], consecutive.
-  Tensor length;     ///< [1]: of the sequence with these tokens.
-};
 
 /// The memory that passes write to by name. All layers and all plans share the matrices, which
 /// have a row for each token of the longest step.
@@ -28,17 +19,13 @@ struct Buffers {
   Tensor update;  ///< What attention or the MLP adds to the residual stream.
 };
 
-/// The forward pass of every supported architecture. It holds nothing of any sequence.
-class Decoder {
+/// The forward pass of every supported transformer.
+class Decoder final : public Network {
  public:
   Decoder(Config config, Weights weights, DType activations, std::int64_t context,
           const Contract& contract);
 
-  [[nodiscard]] const Config& config() const { return config_; }
-  [[nodiscard]] const Device& device() const { return weights_.embedding.device(); }
-  [[nodiscard]] std::int64_t context() const { return context_; }
-  [[nodiscard]] const Contract& contract() const { return contract_; }
-
+  [[nodiscard]] Runner make_runner(DType kv_dtype, std::int64_t longest_step) const override;
   [[nodiscard]] Buffers make_buffers(DType kv_dtype, std::int64_t longest_step) const;
 
   /// Adds the step to the caches, and writes the logits [R, vocabulary] of its last R tokens.
@@ -54,11 +41,6 @@ class Decoder {
   [[nodiscard]] Tensor activate(const Tensor& x) const;
   [[nodiscard]] Tensor as(DType dtype, const Tensor& x) const;
 
-  Config config_;
-  Weights weights_;
-  DType activations_;
-  std::int64_t context_;
-  Contract contract_;
   Tensor cos_;
   Tensor sin_;
 };

@@ -25,17 +25,17 @@ void check(const GenerateOptions& options) {
 /// Chooses tokens on the device, so that only the choice comes back.
 class Sampler {
  public:
-  Sampler(const Decoder& decoder, const GenerateOptions& options)
+  Sampler(const Network& network, const GenerateOptions& options)
       : options_(options),
-        contract_(decoder.contract()),
-        choice_(Tensor::empty(decoder.device(), DType::i64, {1})) {
+        contract_(network.contract()),
+        choice_(Tensor::empty(network.device(), DType::i64, {1})) {
     if (options.temperature == 0) return;
     // The standard fixes this generator's bits, but not what its distributions make of them.
     std::mt19937_64 bits(options.seed);
     std::vector<float> draws(
-        static_cast<std::size_t>(std::min(options.max_tokens, decoder.context())));
+        static_cast<std::size_t>(std::min(options.max_tokens, network.context())));
     for (float& draw : draws) draw = static_cast<float>(bits() >> 40U) * 0x1p-24F;
-    draws_ = Tensor::from_host(decoder.device(), {std::ssize(draws)}, draws);
+    draws_ = Tensor::from_host(network.device(), {std::ssize(draws)}, draws);
   }
 
   [[nodiscard]] Token choose(const Tensor& logits, std::int64_t step) const {
@@ -75,7 +75,7 @@ Generation generate(Sequence& sequence, const Language& language, std::span<cons
                     const GenerateOptions& options) {
   check(options);
   Generation result{.prompt_tokens = std::ssize(prompt)};
-  const Sampler sampler(sequence.decoder(), options);
+  const Sampler sampler(sequence.network(), options);
   formats::Utf8Stream stream;
   const auto emit = [&](const std::string& text) {
     result.text += text;

@@ -1,12 +1,14 @@
 #include "stoker/model.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <mutex>
 #include <new>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "formats/hub/hub.hpp"
+#include "models/decoder.hpp"
 #include "models/generate.hpp"
 
 namespace stoker {
@@ -70,8 +72,8 @@ std::int64_t checked_cache_bytes(const Config& config, const ModelInfo& info,
 }
 
 /// Loads the weights, and fills in `info` on the way.
-models::Decoder load_decoder(const Checkpoint& checkpoint, std::string_view name,
-                             const ModelOptions& options, ModelInfo& info) {
+std::unique_ptr<models::Network> load_network(const Checkpoint& checkpoint, std::string_view name,
+                                              const ModelOptions& options, ModelInfo& info) {
   const Config& config = checkpoint.config;
   const models::WeightTypes types(checkpoint.tensors, options.dtype);
   info.architecture = config.architecture;
@@ -89,15 +91,16 @@ models::Decoder load_decoder(const Checkpoint& checkpoint, std::string_view name
     if (bytes > most) info.dtype = formats::name_of(encoding);
     most = std::max(most, bytes);
   }
-  return {config, std::move(weights), types.activations(), info.context, options.contract};
+  return std::make_unique<models::Decoder>(config, std::move(weights), types.activations(),
+                                           info.context, options.contract);
 }
 
 }  // namespace
 
 struct Model::State {
   State(Checkpoint checkpoint, std::string_view name, const ModelOptions& options)
-      : decoder(load_decoder(checkpoint, name, options, info)),
-        sequence(decoder, info.kv_dtype),
+      : network(load_network(checkpoint, name, options, info)),
+        sequence(*network, info.kv_dtype),
         language(std::move(checkpoint.language)),
         path(checkpoint.path) {}
 
@@ -112,7 +115,7 @@ struct Model::State {
   }
 
   ModelInfo info;
-  models::Decoder decoder;
+  std::unique_ptr<models::Network> network;
   models::Sequence sequence;
   std::mutex sequence_mutex;
   models::Language language;
@@ -132,7 +135,7 @@ Model::~Model() = default;
 
 const ModelInfo& Model::info() const { return state_->info; }
 
-const Device& Model::device() const { return state_->decoder.device(); }
+const Device& Model::device() const { return state_->network->device(); }
 
 std::vector<Token> Model::encode(std::string_view text) const {
   return guarded("encode the text", [&] { return state_->tokenizer().encode(text); });

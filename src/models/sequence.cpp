@@ -38,14 +38,14 @@ void Sequence::StepInput::upload(std::span<const Token> tokens, std::int64_t fir
   values_.write(std::as_bytes(std::span(values)));
 }
 
-Sequence::Sequence(const Decoder& decoder, DType kv_dtype)
-    : decoder_(decoder),
-      buffers_(decoder.make_buffers(kv_dtype, std::min<std::int64_t>(kChunk, decoder.context()))),
-      logits_(Tensor::empty(decoder.device(), DType::f32, {1, decoder.config().vocabulary})) {}
+Sequence::Sequence(const Network& network, DType kv_dtype)
+    : network_(network),
+      runner_(network.make_runner(kv_dtype, std::min<std::int64_t>(kChunk, network.context()))),
+      logits_(Tensor::empty(network.device(), DType::f32, {1, network.config().vocabulary})) {}
 
 const Tensor& Sequence::append(std::span<const Token> tokens) {
   require(!tokens.empty(), "the prompt is empty; a model needs at least one token");
-  check(tokens);
+  admit(tokens);
   while (!tokens.empty()) {
     const std::span<const Token> chunk = take_chunk(tokens);
     const Pass& pass = pass_for(std::ssize(chunk));
@@ -57,31 +57,31 @@ const Tensor& Sequence::append(std::span<const Token> tokens) {
 }
 
 Tensor Sequence::append_with_all_logits(std::span<const Token> tokens) {
-  check(tokens);
+  admit(tokens);
   Tensor logits =
-      Tensor::empty(decoder_.device(), DType::f32, {std::ssize(tokens), logits_.numel()});
+      Tensor::empty(network_.device(), DType::f32, {std::ssize(tokens), logits_.numel()});
   for (std::int64_t row = 0; !tokens.empty();) {
     const std::span<const Token> chunk = take_chunk(tokens);
-    const StepInput input(decoder_.device(), std::ssize(chunk));
+    const StepInput input(network_.device(), std::ssize(chunk));
     input.upload(chunk, length_);
-    decoder_.forward(input.step(), buffers_, logits.slice(0, row, row + input.tokens()));
+    runner_.forward(input.step(), logits.slice(0, row, row + input.tokens()));
     row += input.tokens();
     length_ += input.tokens();
   }
   return logits;
 }
 
-void Sequence::check(std::span<const Token> tokens) const {
+void Sequence::admit(std::span<const Token> tokens) const {
   require(std::ssize(tokens) <= room(),
           "{} tokens do not fit in the context of {}; shorten the prompt or raise the context",
-          length_ + std::ssize(tokens), decoder_.context());
-  for (const Token token : tokens) check_token(token, decoder_.config().vocabulary);
+          length_ + std::ssize(tokens), network_.context());
+  for (const Token token : tokens) check_token(token, network_.config().vocabulary);
+  if (length_ == 0) runner_.forget();
 }
 
 Sequence::Pass Sequence::capture_pass(std::int64_t tokens) const {
-  const StepInput input(decoder_.device(), tokens);
-  return {input,
-          capture(decoder_.device(), [&] { decoder_.forward(input.step(), buffers_, logits_); })};
+  const StepInput input(network_.device(), tokens);
+  return {input, capture(network_.device(), [&] { runner_.forward(input.step(), logits_); })};
 }
 
 const Sequence::Pass& Sequence::pass_for(std::int64_t tokens) {

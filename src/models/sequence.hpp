@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "models/decoder.hpp"
+#include "models/network.hpp"
 #include "stoker/capture.hpp"
 #include "stoker/model.hpp"
 
@@ -14,12 +14,12 @@ namespace stoker::models {
 /// One sequence of tokens: its cache, and the captured passes that extend it.
 class Sequence {
  public:
-  /// `decoder` must outlive the sequence.
-  Sequence(const Decoder& decoder, DType kv_dtype);
+  /// `network` must outlive the sequence.
+  Sequence(const Network& network, DType kv_dtype);
 
-  [[nodiscard]] const Decoder& decoder() const { return decoder_; }
+  [[nodiscard]] const Network& network() const { return network_; }
   /// How many more tokens fit.
-  [[nodiscard]] std::int64_t room() const { return decoder_.context() - length_; }
+  [[nodiscard]] std::int64_t room() const { return network_.context() - length_; }
 
   void clear() { length_ = 0; }
   /// Gives the logits [1, vocabulary] of the last token, which the next call overwrites.
@@ -46,12 +46,13 @@ class Sequence {
     Plan plan;
   };
 
-  void check(std::span<const Token> tokens) const;
+  /// Checks tokens that are about to be appended, and readies the runner for them.
+  void admit(std::span<const Token> tokens) const;
   [[nodiscard]] Pass capture_pass(std::int64_t tokens) const;
   const Pass& pass_for(std::int64_t tokens);
 
-  const Decoder& decoder_;
-  Buffers buffers_;
+  const Network& network_;
+  Runner runner_;
   Tensor logits_;
   std::int64_t length_ = 0;
   std::optional<Pass> decode_pass_;

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <utility>
+
+#include "models/config.hpp"
+#include "models/weights.hpp"
+
+namespace stoker::models {
+
+/// The tokens of one pass and their place in the sequence. All are on the device, so that one
+/// captured pass serves any tokens at any place.
+struct Step {
+  Tensor tokens;     ///< [S]
+  Tensor positions;  ///< [S], consecutive.
+  Tensor length;     ///< [1]: of the sequence with these tokens.
+};
+
+/// A network's forward pass, with what it remembers of one sequence.
+struct Runner {
+  /// Takes in the step, and writes the logits [R, vocabulary] of its last R tokens.
+  std::function<void(const Step& step, const Tensor& logits)> forward;
+  /// Comes before a sequence's first step.
+  std::function<void()> forget = [] {};
+};
+
+/// What all kinds of model share. A network holds nothing of any sequence.
+class Network {
+ public:
+  Network(Config config, Weights weights, DType activations, std::int64_t context,
+          const Contract& contract)
+      : config_(std::move(config)),
+        weights_(std::move(weights)),
+        activations_(activations),
+        context_(context),
+        contract_(contract) {}
+  Network(const Network&) = delete;
+  Network& operator=(const Network&) = delete;
+  virtual ~Network() = default;
+
+  [[nodiscard]] const Config& config() const { return config_; }
+  [[nodiscard]] const Device& device() const { return weights_.embedding.device(); }
+  [[nodiscard]] std::int64_t context() const { return context_; }
+  [[nodiscard]] const Contract& contract() const { return contract_; }
+
+  /// The network must outlive the runner.
+  [[nodiscard]] virtual Runner make_runner(DType kv_dtype, std::int64_t longest_step) const = 0;
+
+ protected:
+  Config config_;
+  Weights weights_;
+  DType activations_;
+  std::int64_t context_;
+  Contract contract_;
+};
+
+}  // namespace stoker::models
