@@ -71,6 +71,10 @@ int cuDeviceGetAttribute(int* value, Attribute attribute, int) {
 }
 
 int cuDevicePrimaryCtxRetain(Handle* context, int) { return made(context); }
+int cuCtxGetCurrent(Handle* context) {
+  *context = nullptr;
+  return kSuccess;
+}
 int cuCtxPushCurrent_v2(Handle) { return kSuccess; }
 int cuCtxPopCurrent_v2(Handle* context) { return made(context); }
 

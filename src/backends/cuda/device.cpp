@@ -41,19 +41,16 @@ CudaDevice::CudaDevice(const DeviceInfo& info, DeviceOptions options)
 
 CudaDevice::~CudaDevice() {
   const Gpu::Use use(gpu_);
-  gpu_.release(counters_, stream());
+  gpu_.release(counters_, kCounters * sizeof(unsigned), stream());
+  gpu_.forget(stream());
   driver().stream_synchronize(stream());  // No kernel may still hold the fault word.
   gpu_.return_fault(fault_);
 }
 
-void* CudaDevice::allocate(std::size_t bytes) {
-  const Gpu::Use use(gpu_);
-  return gpu_.allocate(bytes, stream());
-}
+void* CudaDevice::allocate(std::size_t bytes) { return gpu_.allocate(bytes, stream()); }
 
-void CudaDevice::release(void* address, std::size_t /*bytes*/) noexcept {
-  const Gpu::Use use(gpu_);
-  gpu_.release(address, stream());
+void CudaDevice::release(void* address, std::size_t bytes) noexcept {
+  gpu_.release(address, bytes, stream());
 }
 
 void CudaDevice::upload(void* address, std::span<const std::byte> bytes) {

@@ -70,6 +70,7 @@ struct Driver {
   Status (*device_attribute)(int*, Attribute, int) = library["cuDeviceGetAttribute"];
 
   Status (*context_retain)(Handle*, int) = library["cuDevicePrimaryCtxRetain"];
+  Status (*context_current)(Handle*) = library["cuCtxGetCurrent"];
   Status (*context_push)(Handle) = library["cuCtxPushCurrent_v2"];
   Status (*context_pop)(Handle*) = library["cuCtxPopCurrent_v2"];
 

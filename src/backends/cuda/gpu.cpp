@@ -3,12 +3,10 @@
 #include <map>
 
 #include "backends/cuda/compiler.hpp"
+#include "core/fail.hpp"
 
 namespace stoker::cuda {
 namespace {
-
-/// Freed memory beyond this goes back to the driver, for the process's other users of the GPU.
-constexpr std::uint64_t kPoolKeepsBytes = std::uint64_t{256} << 20U;
 
 int device_at(int index) {
   int device = 0;
@@ -46,20 +44,56 @@ Gpu::Gpu(int index)
   const Use use(*this);
   const PoolProperties properties{.device = index};
   check(driver().pool_create(&pool_, &properties), "making a memory pool");
-  std::uint64_t threshold = kPoolKeepsBytes;
+  std::uint64_t threshold = gpu::kSpareBytes;
   check(driver().pool_set(pool_, Driver::kPoolReleaseThreshold, &threshold),
         "making a memory pool");
 }
 
 // A push fails only once the driver has shut down, and then the call that follows reports it.
-Gpu::Use::Use(const Gpu& gpu) { driver().context_push(gpu.context_); }
+Gpu::Use::Use(const Gpu& gpu) {
+  Handle current = nullptr;
+  driver().context_current(&current);
+  pushed_ = current != gpu.context_;
+  if (pushed_) driver().context_push(gpu.context_);
+}
 
 Gpu::Use::~Use() {
   Handle popped = nullptr;
-  driver().context_pop(&popped);
+  if (pushed_) driver().context_pop(&popped);
 }
 
-void* Gpu::allocate(std::size_t bytes, Handle stream) const {
+void* Gpu::allocate(std::size_t bytes, Handle stream) {
+  const std::scoped_lock lock(memory_mutex_);
+  const auto suits = [&](std::size_t size, const Block& block) {
+    return size == bytes && block.stream == stream;
+  };
+  if (const std::optional<Block> spare = spares_.take(suits)) return spare->address;
+  const Use use(*this);
+  if (void* address = ask_driver(bytes, stream)) return address;
+  while (const std::optional<Block> spare = spares_.take_excess(0)) {
+    give_back(*spare);
+    driver().stream_synchronize(spare->stream);
+  }
+  return ask_driver(bytes, stream);
+}
+
+void Gpu::release(void* address, std::size_t bytes, Handle stream) noexcept {
+  const std::scoped_lock lock(memory_mutex_);
+  spares_.keep(bytes, {address, stream});
+  while (const std::optional<Block> spare = spares_.take_excess(gpu::kSpareBytes)) {
+    give_back(*spare);
+  }
+}
+
+void Gpu::forget(Handle stream) noexcept {
+  const std::scoped_lock lock(memory_mutex_);
+  const auto suits = [&](std::size_t /*size*/, const Block& block) {
+    return block.stream == stream;
+  };
+  while (const std::optional<Block> spare = spares_.take(suits)) give_back(*spare);
+}
+
+void* Gpu::ask_driver(std::size_t bytes, Handle stream) const {
   void* address = nullptr;
   const Status status = pool_ ? driver().pool_allocate(&address, bytes, pool_, stream)
                               : driver().allocate(&address, bytes);
@@ -68,16 +102,17 @@ void* Gpu::allocate(std::size_t bytes, Handle stream) const {
   return address;
 }
 
-void Gpu::release(void* address, Handle stream) const noexcept {
+void Gpu::give_back(const Block& block) const noexcept {
+  const Use use(*this);
   if (pool_) {
-    driver().pool_release(address, stream);
+    driver().pool_release(block.address, block.stream);
   } else {
-    driver().stream_synchronize(stream);
-    driver().release(address);
+    driver().stream_synchronize(block.stream);
+    driver().release(block.address);
   }
 }
 
-Handle Gpu::function(const std::string& key, const std::string& entry,
+Handle Gpu::function(const std::string& key, std::string_view name,
                      const std::function<std::string()>& source) {
   std::unique_lock lock(mutex_);
   if (const auto found = functions_.find(key); found != functions_.end()) return found->second;
@@ -88,7 +123,8 @@ Handle Gpu::function(const std::string& key, const std::string& entry,
   Handle module = nullptr;
   Handle function = nullptr;
   check(driver().module_load(&module, image.data()), "loading a kernel");
-  check(driver().module_function(&function, module, entry.c_str()), "loading a kernel");
+  check(driver().module_function(&function, module, text("stoker_{}", name).c_str()),
+        "loading a kernel");
   return functions_[key] = function;
 }
 

@@ -3,11 +3,13 @@
 #include <functional>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/kernels/arguments.cuh"
+#include "backends/gpu/spares.hpp"
 
 namespace stoker::cuda {
 
@@ -28,6 +30,9 @@ class Gpu {
     Use(const Use&) = delete;
     Use& operator=(const Use&) = delete;
     ~Use();
+
+   private:
+    bool pushed_;
   };
 
   [[nodiscard]] int index() const { return index_; }
@@ -36,14 +41,18 @@ class Gpu {
   /// Whether a kernel in a graph may start before the one that it follows has ended.
   [[nodiscard]] bool overlaps_launches() const { return overlaps_launches_; }
 
+  /// In order with `stream`. Null if memory has run out.
+  void* allocate(std::size_t bytes, Handle stream);
+  /// The block is kept a while, for the next tensor of its size on that stream.
+  void release(void* address, std::size_t bytes, Handle stream) noexcept;
+  /// Gives back the blocks that are kept for a stream, which may then be destroyed.
+  void forget(Handle stream) noexcept;
+
   // The rest need a `Use`.
 
-  /// In order with `stream`. Null if memory has run out.
-  void* allocate(std::size_t bytes, Handle stream) const;
-  void release(void* address, Handle stream) const noexcept;
-
-  /// The kernel `entry` of the module that `key` names, which is compiled from `source()` once.
-  Handle function(const std::string& key, const std::string& entry,
+  /// The kernel `stoker_<name>` of the module that `key` names, which is compiled from `source()`
+  /// once.
+  Handle function(const std::string& key, std::string_view name,
                   const std::function<std::string()>& source);
 
   /// A clear word of host memory that kernels can write.
@@ -51,6 +60,14 @@ class Gpu {
   void return_fault(Fault* fault);
 
  private:
+  struct Block {
+    void* address;
+    Handle stream;
+  };
+
+  [[nodiscard]] void* ask_driver(std::size_t bytes, Handle stream) const;
+  void give_back(const Block& block) const noexcept;
+
   int index_;
   int architecture_;
   int multiprocessors_;
@@ -61,6 +78,9 @@ class Gpu {
   std::mutex mutex_;
   std::unordered_map<std::string, Handle> functions_;
   std::vector<Fault*> spare_faults_;
+
+  std::mutex memory_mutex_;
+  gpu::Spares<Block> spares_;
 };
 
 }  // namespace stoker::cuda

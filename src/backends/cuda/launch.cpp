@@ -24,9 +24,14 @@ stoker_{2}(const __grid_constant__ decltype(argument_of(&{2}<{3}>)) arguments) {
 void launch_erased(const Call& call, const Program& program, const Grid& grid,
                    const void* arguments) {
   const CudaDevice& device = device_of(call);
-  const std::string key = text("{} {} {} {} {}", program.function, program.template_arguments,
-                               grid.threads, grid.resident, program.prelude);
-  Handle function = device.gpu().function(key, text("stoker_{}", program.function), [&] {
+  thread_local std::string key;  // It keeps its memory from one launch to the next.
+  const std::array bounds{grid.threads, grid.resident};
+  key.assign(reinterpret_cast<const char*>(bounds.data()), sizeof bounds);
+  for (const std::string_view part : std::initializer_list<std::string_view>{
+           program.file, program.function, program.template_arguments, program.prelude}) {
+    key.append(part).push_back('\0');
+  }
+  Handle function = device.gpu().function(key, program.function, [&] {
     return text(kEntry, program.file, program.prelude, program.function, program.template_arguments,
                 grid.threads, grid.resident);
   });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <charconv>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -41,9 +42,31 @@ auto spelling(const T& value) {
   return value;
 }
 
+/// Adds one to a list of template arguments. Every launch does this, so the usual kinds go
+/// without a format string.
+template <class T>
+void append_argument(std::string& list, const T& value) {
+  if (!list.empty()) list.push_back(',');
+  if constexpr (std::is_same_v<T, bool>) {
+    list += value ? "true" : "false";
+  } else if constexpr (std::is_integral_v<T>) {
+    std::array<char, 20> digits{};
+    list.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
+  } else if constexpr (std::is_convertible_v<const T&, std::string_view>) {
+    list += std::string_view(value);
+  } else if constexpr (std::is_same_v<T, DType>) {
+    list += spelling(value);
+  } else {
+    list += text("{}", spelling(value));
+  }
+}
+
 template <class... Arguments>
 Program program(std::string_view file, std::string_view function, const Arguments&... arguments) {
-  return {file, function, join(std::array{text("{}", spelling(arguments))...})};
+  Program result{file, function, {}};
+  result.template_arguments.reserve(63);
+  (append_argument(result.template_arguments, arguments), ...);
+  return result;
 }
 
 struct Grid {

@@ -98,9 +98,10 @@ void find_features(Adapter& adapter, std::vector<std::string_view>& missing) {
     if (*present == VK_FALSE) missing.push_back(name);
   }
   adapter.has_f64 = features.core.features.shaderFloat64 == VK_TRUE;
+  adapter.has_f16 = features.v12.shaderFloat16 == VK_TRUE;
   adapter.has_integer_dot = features.dot.shaderIntegerDotProduct == VK_TRUE;
   adapter.pins_subgroups = features.subgroups.computeFullSubgroups == VK_TRUE;
-  if (features.matrices.cooperativeMatrix == VK_TRUE && features.v12.shaderFloat16 == VK_TRUE &&
+  if (features.matrices.cooperativeMatrix == VK_TRUE && adapter.has_f16 &&
       features.v12.vulkanMemoryModel == VK_TRUE && adapter.pins_subgroups) {
     adapter.f16_matrices = matrix_shape(adapter.handle, VK_COMPONENT_TYPE_FLOAT16_KHR);
   }
@@ -142,6 +143,13 @@ void find_limits(Adapter& adapter, std::vector<std::string_view>& missing) {
   const bool apart = v12.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
   adapter.keeps_f32_subnormals = apart && v12.shaderDenormPreserveFloat32 == VK_TRUE;
   adapter.keeps_f64_subnormals = apart && v12.shaderDenormPreserveFloat64 == VK_TRUE;
+  constexpr auto kEachWidth = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL;
+  adapter.rounds_f16 = adapter.has_f16 && v12.denormBehaviorIndependence == kEachWidth &&
+                       v12.roundingModeIndependence == kEachWidth &&
+                       v12.shaderRoundingModeRTEFloat16 == VK_TRUE &&
+                       v12.shaderDenormPreserveFloat16 == VK_TRUE &&
+                       v12.shaderSignedZeroInfNanPreserveFloat16 == VK_TRUE;
+  adapter.fuses = adapter.tailors_shaders = !adapter.info.software;
   const auto& uuid = core.properties.pipelineCacheUUID;
   adapter.driver_identity =
       text("{} {} {}", adapter.info.description, core.properties.driverVersion,
@@ -238,8 +246,9 @@ VkDevice create_device(const Adapter& adapter) {
   features.core.features.shaderFloat64 = flag(adapter.has_f64);
   features.subgroups.computeFullSubgroups = flag(adapter.pins_subgroups);
   features.dot.shaderIntegerDotProduct = flag(adapter.has_integer_dot);
-  features.matrices.cooperativeMatrix = features.v12.shaderFloat16 =
-      features.v12.vulkanMemoryModel = flag(adapter.f16_matrices.has_value());
+  features.v12.shaderFloat16 = flag(adapter.has_f16);
+  features.matrices.cooperativeMatrix = features.v12.vulkanMemoryModel =
+      flag(adapter.f16_matrices.has_value());
   features.bfloat.shaderBFloat16Type = features.bfloat.shaderBFloat16CooperativeMatrix =
       flag(adapter.bf16_matrices.has_value());
   // With the memory model on, atomics across workgroups need this as well.

@@ -41,6 +41,12 @@ struct Adapter {
   bool keeps_special_values = false;  ///< It can be told to keep NaN, infinities and -0.
   bool keeps_f32_subnormals = false;
   bool keeps_f64_subnormals = false;
+  bool has_f16 = false;
+  bool rounds_f16 = false;  ///< It can be told to convert to f16 as IEEE does, subnormals too.
+  /// Its fma rounds once, and its division and roots are estimates. In software, neither holds.
+  bool fuses = false;
+  /// Elementwise shaders are worth making anew for each dtype and layout.
+  bool tailors_shaders = false;
   std::optional<MatrixShape> f16_matrices;
   std::optional<MatrixShape> bf16_matrices;
 };

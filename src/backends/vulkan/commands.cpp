@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 namespace stoker::vulkan {
 namespace {
@@ -65,8 +66,9 @@ void Commands::begin(bool replayed) {
                                      .flags = usage};
   check(api().vkBeginCommandBuffer(handle_, &how), "recording commands");
   scratch_.offset = 0;
-  unordered_ = {};
+  unordered_.clear();
   stage_ = 0;
+  bound_ = VK_NULL_HANDLE;
   work_ = 0;
   staged_bytes_ = 0;
   count_ = 0;
@@ -101,7 +103,9 @@ std::int64_t Commands::dispatch(const Dispatch& dispatch, std::int64_t first) {
   } else {
     std::memcpy(&pushed[1], rest.data(), rest.size());
   }
-  api().vkCmdBindPipeline(handle_, VK_PIPELINE_BIND_POINT_COMPUTE, dispatch.pipeline);
+  if (std::exchange(bound_, dispatch.pipeline) != dispatch.pipeline) {
+    api().vkCmdBindPipeline(handle_, VK_PIPELINE_BIND_POINT_COMPUTE, bound_);
+  }
   api().vkCmdPushConstants(handle_, recorder_.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                            Dispatch::kHeaderBytes + rest.size(), pushed.data());
   api().vkCmdDispatch(handle_, static_cast<std::uint32_t>(count), 1, 1);
@@ -144,7 +148,7 @@ void Commands::order(const Footprint& next, VkPipelineStageFlags stage) {
       any_overlap(next.reads, unordered_.writes) || any_overlap(next.writes, unordered_.writes) ||
       any_overlap(next.writes, unordered_.reads)) {
     barrier(changes_stage ? kCompute | kTransfer : stage, stage);
-    unordered_ = {};
+    unordered_.clear();
     ++barriers_;
   }
   stage_ = stage;

@@ -12,6 +12,11 @@ namespace stoker::vulkan {
 
 /// The addresses that a command touches.
 struct Footprint {
+  void clear() {
+    reads.clear();
+    writes.clear();
+  }
+
   std::vector<ByteRange> reads;
   std::vector<ByteRange> writes;
 };
@@ -61,6 +66,7 @@ class Commands {
   void drop_buffers() { kept_.clear(); }
 
   [[nodiscard]] int count() const { return count_; }
+  [[nodiscard]] double work() const { return work_; }
   [[nodiscard]] int barriers() const { return barriers_; }
   /// It holds as much work, or as much memory, as a submission should.
   [[nodiscard]] bool full() const;
@@ -78,6 +84,7 @@ class Commands {
   std::vector<SharedBuffer> kept_;
   Footprint unordered_;             ///< Of the commands since the last barrier.
   VkPipelineStageFlags stage_ = 0;  ///< Of the last command.
+  VkPipeline bound_ = VK_NULL_HANDLE;
   double work_ = 0;
   std::size_t staged_bytes_ = 0;
   int count_ = 0;

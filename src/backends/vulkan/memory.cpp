@@ -1,5 +1,6 @@
 #include "backends/vulkan/memory.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "backends/vulkan/allocator.hpp"
@@ -9,7 +10,10 @@ namespace stoker::vulkan {
 namespace {
 
 constexpr std::size_t kAlignment = 256;
-constexpr std::size_t kPoolKeepsBytes = std::size_t{256} << 20U;
+/// A shader that writes a buffer just freed needs a barrier, which takes longer than a small
+/// shader does. So this many small buffers of a size take turns.
+constexpr int kTurns = 8;
+constexpr std::size_t kSmallBytes = std::size_t{1} << 20U;
 
 VmaAllocator create_allocator(const Adapter& adapter, VkDevice device) {
   const VmaVulkanFunctions functions{.vkGetInstanceProcAddr = api().vkGetInstanceProcAddr,
@@ -84,34 +88,36 @@ SharedBuffer Memory::create(std::size_t bytes, Access access) const {
 void* Memory::allocate(std::size_t bytes) {
   bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
   const std::scoped_lock lock(mutex_);
-  SharedBuffer buffer;
-  if (const auto spare = pool_.lower_bound(bytes);
-      spare != pool_.end() && spare->first <= bytes + bytes / 8) {
-    pool_bytes_ -= spare->first;
-    buffer = std::move(pool_.extract(spare).mapped());
-  } else {
-    buffer = try_create(bytes, Access::device_only);
-  }
+  const auto suits = [bytes](std::size_t size, const SharedBuffer& /*buffer*/) {
+    return size >= bytes && size <= bytes + bytes / 8;
+  };
+  SharedBuffer buffer = pool_.take(suits, bytes <= kSmallBytes ? kTurns - 1 : 0).value_or(nullptr);
+  if (!buffer) buffer = try_create(bytes, Access::device_only);
   if (!buffer) return nullptr;
-  in_use_[buffer->address] = buffer;
-  return reinterpret_cast<void*>(buffer->address);
+  const std::uint64_t address = buffer->address;
+  in_use_.emplace(address, std::move(buffer));
+  return reinterpret_cast<void*>(address);
 }
 
-SharedBuffer Memory::release(const void* address) {
+std::vector<SharedBuffer> Memory::release(const void* address) {
   const std::scoped_lock lock(mutex_);
   SharedBuffer buffer =
       std::move(in_use_.extract(reinterpret_cast<std::uint64_t>(address)).mapped());
-  if (pool_bytes_ + buffer->bytes > kPoolKeepsBytes) return buffer;
-  pool_bytes_ += buffer->bytes;
-  pool_.emplace(buffer->bytes, buffer);
-  return nullptr;
+  const std::size_t bytes = buffer->bytes;
+  pool_.keep(bytes, std::move(buffer));
+  // Until the next wait the pool may hold more, since the device has yet to finish with them
+  // anyway.
+  return take_excess(std::max<std::size_t>(gpu::kSpareBytes, adapter_.info.memory_bytes / 32));
 }
 
-std::vector<SharedBuffer> Memory::empty_pool() {
+std::vector<SharedBuffer> Memory::trim_pool(std::size_t bytes) {
   const std::scoped_lock lock(mutex_);
+  return take_excess(bytes);
+}
+
+std::vector<SharedBuffer> Memory::take_excess(std::size_t bytes) {
   std::vector<SharedBuffer> buffers;
-  for (auto& [bytes, buffer] : std::exchange(pool_, {})) buffers.push_back(std::move(buffer));
-  pool_bytes_ = 0;
+  while (auto buffer = pool_.take_excess(bytes)) buffers.push_back(std::move(*buffer));
   return buffers;
 }
 

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "backends/gpu/spares.hpp"
 #include "backends/vulkan/adapter.hpp"
 
 struct VmaAllocator_T;   // NOLINT(readability-identifier-naming)
@@ -52,21 +53,22 @@ class Memory {
 
   /// For a tensor. Null if memory has run out.
   void* allocate(std::size_t bytes);
-  /// Returns the buffer if the pool is too full to keep it.
-  SharedBuffer release(const void* address);
-  std::vector<SharedBuffer> empty_pool();
+  /// These two return the buffers that leave the pool.
+  std::vector<SharedBuffer> release(const void* address);
+  std::vector<SharedBuffer> trim_pool(std::size_t bytes);
   /// Refuses a range that is not all in one tensor's buffer.
   Place locate(const void* address, std::size_t bytes);
 
  private:
+  std::vector<SharedBuffer> take_excess(std::size_t bytes);
+
   const Adapter& adapter_;
   VkDevice device_;
   std::unique_ptr<VmaAllocator_T, void (*)(VmaAllocator_T*)> allocator_;
 
   std::mutex mutex_;
   std::map<std::uint64_t, SharedBuffer> in_use_;
-  std::multimap<std::size_t, SharedBuffer> pool_;
-  std::size_t pool_bytes_ = 0;
+  gpu::Spares<SharedBuffer> pool_;
 };
 
 }  // namespace stoker::vulkan

@@ -45,17 +45,17 @@ Pipelines::Pipelines(const Adapter& adapter, VkDevice device) : adapter_(adapter
 }
 
 Pipelines::~Pipelines() {
-  for (const auto& [source, pipeline] : made_) api().vkDestroyPipeline(device_, pipeline, nullptr);
+  for (const auto& [key, pipeline] : made_) api().vkDestroyPipeline(device_, pipeline, nullptr);
   api().vkDestroyPipelineLayout(device_, layout_, nullptr);
 }
 
-VkPipeline Pipelines::get(const std::string& source) {
+VkPipeline Pipelines::get(const std::string& key, const std::function<std::string()>& source) {
   std::unique_lock lock(mutex_);
-  if (const auto found = made_.find(source); found != made_.end()) return found->second;
+  if (const auto found = made_.find(key); found != made_.end()) return found->second;
   lock.unlock();  // Other threads go on launching meanwhile.
-  VkPipeline pipeline = build(source);
+  VkPipeline pipeline = build(source());
   lock.lock();
-  const auto [entry, is_first] = made_.emplace(source, pipeline);
+  const auto [entry, is_first] = made_.emplace(key, pipeline);
   if (!is_first) api().vkDestroyPipeline(device_, pipeline, nullptr);
   return entry->second;
 }

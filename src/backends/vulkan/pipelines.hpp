@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <string>
 #include <unordered_map>
@@ -18,8 +19,9 @@ class Pipelines {
 
   [[nodiscard]] VkPipelineLayout layout() const { return layout_; }
 
-  /// `source` is GLSL that follows the device's own preamble, and may include the embedded files.
-  VkPipeline get(const std::string& source);
+  /// The pipeline that `key` names, which is made from `source()` once. That is GLSL which follows
+  /// the device's own preamble, and may include the embedded files.
+  VkPipeline get(const std::string& key, const std::function<std::string()>& source);
 
  private:
   [[nodiscard]] VkPipeline build(const std::string& source) const;

@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::size_t kTransferBytes = std::size_t{8} << 20U;
 constexpr int kCommandsInABatch = 64;
+/// About 50 MB moved. Less would take the device no longer than submitting it takes the host.
+constexpr double kWorthSubmitting = 1e9;
 /// Bounds the staging memory and the freed buffers that wait for the device.
 constexpr std::size_t kMostRunning = 8;
 /// Waking from the driver's sleep costs a few percent of a token.
@@ -42,7 +44,7 @@ void Queue::run(std::span<const Dispatch> dispatches) {
       if (open_->full() || open_->count() >= kCommandsInABatch) flush();
     }
   }
-  if (completed() == submitted_) flush();
+  if (open_ && open_->work() >= kWorthSubmitting && completed() == submitted_) flush();
 }
 
 std::shared_ptr<const Replay> Queue::record(std::span<const Dispatch> dispatches) const {
@@ -102,12 +104,15 @@ void Queue::download(std::span<std::byte> bytes, Place source) {
   }
 }
 
-void Queue::retire(SharedBuffer buffer) {
+void Queue::retire(std::vector<SharedBuffer> buffers) {
+  if (buffers.empty()) return;
   const std::scoped_lock lock(mutex_);
-  if (open_) {
-    open_->keep(std::move(buffer));
-  } else if (!running_.empty()) {
-    running_.back().retired.push_back(std::move(buffer));
+  for (SharedBuffer& buffer : buffers) {
+    if (open_) {
+      open_->keep(std::move(buffer));
+    } else if (!running_.empty()) {
+      running_.back().retired.push_back(std::move(buffer));
+    }
   }
 }
 

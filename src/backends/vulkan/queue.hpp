@@ -15,7 +15,7 @@ namespace stoker::vulkan {
 using Replay = std::vector<std::unique_ptr<Commands>>;
 
 /// A device's one queue. Work runs in the order in which it was given, from any thread. It is
-/// submitted at once while the device is idle, and in batches while it is busy.
+/// submitted in batches, but at once if the device is idle and there is enough to be worth it.
 class Queue {
  public:
   explicit Queue(const Recorder& recorder);
@@ -29,8 +29,8 @@ class Queue {
 
   void upload(Place target, std::span<const std::byte> bytes);
   void download(std::span<std::byte> bytes, Place source);
-  /// Drops `buffer` once the work given so far has finished.
-  void retire(SharedBuffer buffer);
+  /// Drops `buffers` once the work given so far has finished.
+  void retire(std::vector<SharedBuffer> buffers);
   void finish();
 
  private:

@@ -2,17 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <limits>
+#include <utility>
 
 #include "core/storage.hpp"
 
 namespace stoker::vulkan {
 namespace {
-
-template <class T>
-std::span<const std::byte> bytes_of(const T& value) {
-  return std::as_bytes(std::span(&value, 1));
-}
 
 ByteRange footprint_of(const Tensor& tensor) {
   if (!experimental::packing_of(tensor)) return address_range(tensor);
@@ -20,52 +17,113 @@ ByteRange footprint_of(const Tensor& tensor) {
   return {first, first + static_cast<Index>(detail::storage_of(tensor).bytes)};
 }
 
-/// SPIR-V's numbers for an execution mode on floats of some width, and for its capability.
-std::string float_mode(int mode, int capability, int width) {
-  return text("spirv_execution_mode(capabilities = [{}], {}, {});\n", capability, mode, width);
+std::string_view type_name(DType dtype) {
+  switch (dtype) {
+    case DType::f64: return "double";
+    case DType::f32: return "float";
+    case DType::i32: return "int";
+    default: return "int64_t";
+  }
 }
 
+/// SPIR-V's numbers for an execution mode on floats, and for its capability.
+struct FloatMode {
+  int mode;
+  int capability;
+
+  [[nodiscard]] std::string on(int width) const {
+    return text("spirv_execution_mode(capabilities = [{}], {}, {});\n", capability, mode, width);
+  }
+};
+constexpr FloatMode kKeepSubnormals{4459, 4464};
+constexpr FloatMode kKeepSpecialValues{4461, 4466};
+constexpr FloatMode kTiesToEven{4462, 4467};
+
 }  // namespace
+
+/// As it lies in `notes_`, where its name follows, and then any text. It has no padding.
+struct Shader::Note {
+  Index number;  ///< A value, a dtype, or the length of an array or a text.
+  std::uint32_t kind;
+  std::uint32_t name_length;
+};
 
 Shader::Shader(const Call& call, std::string_view file, const ShaderOptions& options)
     : call_(call), gpu_(gpu_of(call)), file_(file), options_(options) {
   options_.threads = std::max(options.threads, gpu_.adapter.subgroup_size);
+  notes_.reserve(1000);
+  dispatch_.arguments.reserve(256);
   dispatch_.arguments.resize(Dispatch::kHeaderBytes);
+  dispatch_.footprint.reads.reserve(4);
+}
+
+void Shader::note(Kind kind, std::string_view name, Index number) {
+  const Note head{number, static_cast<std::uint32_t>(kind),
+                  static_cast<std::uint32_t>(name.size())};
+  notes_.append(reinterpret_cast<const char*>(&head), sizeof head).append(name);
+}
+
+void Shader::note_text(std::string_view name, std::string_view value) {
+  note(Kind::text, name, std::ssize(value));
+  notes_ += value;
+}
+
+template <class T>
+void Shader::append(std::span<const T> values) {
+  std::vector<std::byte>& all = dispatch_.arguments;
+  const std::size_t first = (all.size() + sizeof(T) - 1) / sizeof(T) * sizeof(T);
+  all.resize(first + values.size_bytes());
+  std::ranges::copy(std::as_bytes(values), all.data() + first);
+}
+
+template <class T>
+Shader& Shader::member(std::string_view name, DType dtype, T value) {
+  note(Kind::member, name, static_cast<Index>(dtype));
+  append(std::span<const T>(&value, 1));
+  return *this;
 }
 
 Shader& Shader::extension(std::string_view name) {
-  macros_ += text("#extension {} : require\n", name);
+  note(Kind::extension, name, 0);
   return *this;
 }
 
 Shader& Shader::reads(std::string_view name, const Tensor& tensor) {
-  operand(name, tensor, dispatch_.footprint.reads);
-  return *this;
+  return tensor.defined() ? reads(name, tensor, tensor.dtype()) : *this;
 }
 
 Shader& Shader::writes(std::string_view name, const Tensor& tensor) {
-  operand(name, tensor, dispatch_.footprint.writes);
+  return tensor.defined() ? writes(name, tensor, tensor.dtype()) : *this;
+}
+
+Shader& Shader::reads(std::string_view name, const Tensor& tensor, DType dtype) {
+  operand(name, tensor, dtype, dispatch_.footprint.reads);
   return *this;
 }
 
-void Shader::operand(std::string_view name, const Tensor& tensor, std::vector<ByteRange>& ranges) {
-  if (!tensor.defined()) return;
+Shader& Shader::writes(std::string_view name, const Tensor& tensor, DType dtype) {
+  operand(name, tensor, dtype, dispatch_.footprint.writes);
+  return *this;
+}
+
+void Shader::operand(std::string_view name, const Tensor& tensor, DType dtype,
+                     std::vector<ByteRange>& ranges) {
   ranges.push_back(footprint_of(tensor));
-  touches_f64_ = touches_f64_ || tensor.dtype() == DType::f64;
-  append(text("uint64_t address_{}", name), bytes_of(tensor.data()), 8);
-  const auto dtype = static_cast<int>(tensor.dtype());
-  if (options_.any_dtypes) integer(text("type_{}", name), dtype);
-  define(name, text("Operand(args.address_{}, {})", name,
-                    options_.any_dtypes ? text("args.type_{}", name) : text("{}", dtype)));
+  touches_f64_ = touches_f64_ || dtype == DType::f64;
+  touches_f16_ = touches_f16_ || (dtype == DType::f16 && !options_.any_dtypes);
+  const auto type = static_cast<std::int32_t>(dtype);
+  note(Kind::operand, name, options_.any_dtypes ? 0 : type);
+  append<std::uint64_t>({{reinterpret_cast<std::uint64_t>(tensor.data())}});
+  if (options_.any_dtypes) append<std::int32_t>({{type}});
 }
 
 Shader& Shader::index(std::string_view name, Index value) {
-  append(text("int64_t {}", name), bytes_of(value), 8);
-  return *this;
+  return member(name, DType::i64, value);
 }
 
 Shader& Shader::indices(std::string_view name, std::span<const Index> values) {
-  append(text("int64_t {}[{}]", name, values.size()), std::as_bytes(values), 8);
+  note(Kind::array, name, std::ssize(values));
+  append(values);
   return *this;
 }
 
@@ -73,40 +131,36 @@ Shader& Shader::integer(std::string_view name, Index value) {
   if (!std::in_range<std::int32_t>(value)) {
     fail(ErrorCode::unsupported, "{} is {}, and Vulkan shaders count it in 32 bits", name, value);
   }
-  append(text("int {}", name), bytes_of(static_cast<std::int32_t>(value)), 4);
-  return *this;
+  return member(name, DType::i32, static_cast<std::int32_t>(value));
 }
 
 Shader& Shader::real(std::string_view name, double value) {
-  if (options_.in_f64) {
-    append(text("double {}", name), bytes_of(value), 8);
-  } else {
-    append(text("float {}", name), bytes_of(static_cast<float>(value)), 4);
-  }
-  return *this;
+  return options_.in_f64 ? member(name, DType::f64, value)
+                         : member(name, DType::f32, static_cast<float>(value));
 }
 
 Shader& Shader::walk(const LoopNest& nest, Index run) {
   // Few ranks make few pipelines. The axes that are added have one step.
   const int own_rank = nest.extents().size();
-  const auto rank = static_cast<int>(
-      std::bit_ceil(static_cast<unsigned>(std::max(own_rank, options_.any_dtypes ? 4 : 1))));
-  std::vector<Index> extents(rank, 1);
-  std::vector<Index> strides(rank * nest.operands());
+  const std::size_t rank =
+      std::bit_ceil(static_cast<unsigned>(std::max(own_rank, options_.any_dtypes ? 4 : 1)));
+  std::array<Index, kMaxRank> extents{};
+  extents.fill(1);
+  std::array<Index, kMaxRank * LoopNest::kMaxOperands> strides{};
   for (int axis = 0; axis < own_rank; ++axis) {
     const Index scale = axis == 0 ? run : 1;
-    extents[axis] = nest.extents()[-1 - axis] / scale;
+    extents.at(axis) = nest.extents()[-1 - axis] / scale;
     for (std::size_t i = 0; i < nest.operands(); ++i) {
-      strides[axis * nest.operands() + i] = nest.strides(i)[-1 - axis] * scale;
+      strides.at(axis * nest.operands() + i) = nest.strides(i)[-1 - axis] * scale;
     }
   }
-  define("RANK", rank).define("WALKERS", nest.operands());
-  return index("count", nest.count() / run).indices("extents", extents).indices("strides", strides);
+  define("RANK", rank).define("WALKERS", nest.operands()).index("count", nest.count() / run);
+  indices("extents", std::span(extents).first(rank));
+  return indices("strides", std::span(strides).first(rank * nest.operands()));
 }
 
 Shader& Shader::may_report(gpu::Fault fault) {
-  append("uint64_t fault", bytes_of(gpu_.fault->address), 8);
-  return define("FAULT", fault);
+  return index("fault", static_cast<Index>(gpu_.fault->address)).define("FAULT", fault);
 }
 
 Shader& Shader::reads_quantised(const Tensor& weight, Format format) {
@@ -116,39 +170,64 @@ Shader& Shader::reads_quantised(const Tensor& weight, Format format) {
   return integer("weight_rows", matrix.rows).integer("groups", matrix.groups);
 }
 
-void Shader::append(std::string_view declaration, std::span<const std::byte> bytes,
-                    std::size_t alignment) {
-  std::vector<std::byte>& all = dispatch_.arguments;
-  all.resize((all.size() + alignment - 1) / alignment * alignment);
-  all.insert(all.end(), bytes.begin(), bytes.end());
-  members_ += text("{}; ", declaration);
+Shader::Declarations Shader::declarations() const {
+  std::string macros;
+  std::string members;
+  for (std::string_view rest = notes_; !rest.empty();) {
+    const auto take = [&rest](std::size_t length) {
+      return std::exchange(rest, rest.substr(length)).substr(0, length);
+    };
+    Note head{};
+    std::memcpy(&head, take(sizeof head).data(), sizeof head);
+    const std::string_view name = take(head.name_length);
+    switch (static_cast<Kind>(head.kind)) {
+      case Kind::number: macros += text("#define {} {}\n", name, head.number); break;
+      case Kind::text: macros += text("#define {} {}\n", name, take(head.number)); break;
+      case Kind::extension: macros += text("#extension {} : require\n", name); break;
+      case Kind::array: members += text("int64_t {}[{}]; ", name, head.number); break;
+      case Kind::member:
+        members += text("{} {}; ", type_name(static_cast<DType>(head.number)), name);
+        break;
+      case Kind::file: break;
+      case Kind::operand:
+        members += text("uint64_t address_{}; ", name);
+        if (options_.any_dtypes) members += text("int type_{}; ", name);
+        macros += text("#define {0} Operand(args.address_{0}, {1})\n", name,
+                       options_.any_dtypes ? text("args.type_{}", name) : text("{}", head.number));
+    }
+  }
+  return {macros, members};
 }
 
 std::string Shader::source() const {
   const Adapter& adapter = gpu_.adapter;
-  const bool in_f64 = options_.in_f64;
+  const int width = options_.in_f64 ? 64 : 32;
   const bool keeps_subnormals =
-      in_f64 ? adapter.keeps_f64_subnormals : adapter.keeps_f32_subnormals;
-  std::string head = text(
-      "#define THREADS {}\n#define DOUBLE {:d}\n#define HAS_F64 {:d}\n#define FLUSHES {:d}\n{}",
-      options_.threads, in_f64, adapter.has_f64 && (in_f64 || touches_f64_), !keeps_subnormals,
-      macros_);
+      options_.in_f64 ? adapter.keeps_f64_subnormals : adapter.keeps_f32_subnormals;
+  const bool rounds_f16 = adapter.rounds_f16 && touches_f16_;
+  auto [head, members] = declarations();
+  head += text("#define FLUSHES {:d}\n#define FUSES {:d}\n#define ROUNDS_F16 {:d}\n",
+               !keeps_subnormals && !options_.may_flush, adapter.fuses, rounds_f16);
   // A software driver takes many times as long to compile unrolled loops, and gains little.
   if (adapter.info.software) head += "#define unroll dont_unroll\n";
-  if (adapter.keeps_special_values) head += float_mode(4461, 4466, in_f64 ? 64 : 32);
-  if (keeps_subnormals) head += float_mode(4459, 4464, in_f64 ? 64 : 32);
+  if (rounds_f16) {
+    head += "#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require\n";
+    head += kTiesToEven.on(16) + kKeepSubnormals.on(16) + kKeepSpecialValues.on(16);
+  }
+  if (adapter.keeps_special_values) head += kKeepSpecialValues.on(width);
+  if (keeps_subnormals) head += kKeepSubnormals.on(width);
   if (dispatch_.arguments.size() <= adapter.max_push_bytes) {
     head += text(
         "layout(push_constant) uniform Pushed {{ uint64_t first_workgroup; {}}} args;\n"
         "#define pushed args\n",
-        members_);
+        members);
   } else {
     head += text(
         "layout(buffer_reference) readonly buffer Arguments {{ uint64_t header; {}}};\n"
         "layout(push_constant) uniform Pushed {{ uint64_t first_workgroup; Arguments rest; }} "
         "pushed;\n"
         "#define args pushed.rest\n",
-        members_);
+        members);
   }
   return text("{}#include \"{}\"\n", head, file_);
 }
@@ -158,7 +237,11 @@ void Shader::dispatch(Index workgroups) {
     fail(ErrorCode::unsupported,
          "the call needs {} workgroups, and Vulkan shaders count them in 32 bits", workgroups);
   }
-  dispatch_.pipeline = gpu_.pipelines.get(source());
+  define("THREADS", options_.threads).define("DOUBLE", options_.in_f64);
+  define("HAS_F64", gpu_.adapter.has_f64 && (options_.in_f64 || touches_f64_));
+  // The rest of what `source` depends on completes the key.
+  note(Kind::file, file_, (options_.any_dtypes ? 1 : 0) + (options_.may_flush ? 2 : 0));
+  dispatch_.pipeline = gpu_.pipelines.get(notes_, [this] { return source(); });
   dispatch_.workgroups = workgroups;
   dispatches_of(call_).push_back(std::move(dispatch_));
 }

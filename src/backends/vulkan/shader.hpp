@@ -29,19 +29,24 @@ struct ShaderOptions {
   /// Operands' dtypes are arguments and not constants. That is slower, but one pipeline then
   /// serves them all, which suits the paths that are seldom taken.
   bool any_dtypes = false;
+  /// The primitives of math.glsl need not guard subnormals on a device that flushes them.
+  bool may_flush = false;
 };
 
 /// Each argument is declared to the shader and laid out for it by one call, so the two agree.
+/// The declarations are only noted, and become source text if their pipeline is new.
 class Shader {
  public:
   Shader(const Call& call, std::string_view file, const ShaderOptions& options = {});
 
   template <class T>
   Shader& define(std::string_view name, const T& value) {
-    if constexpr (std::is_same_v<T, bool> || std::is_enum_v<T>) {
-      macros_ += text("#define {} {}\n", name, static_cast<int>(value));
+    if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+      note(Kind::number, name, static_cast<Index>(value));
+    } else if constexpr (std::is_convertible_v<const T&, std::string_view>) {
+      note_text(name, value);
     } else {
-      macros_ += text("#define {} {}\n", name, value);
+      note_text(name, text("{}", value));
     }
     return *this;
   }
@@ -50,6 +55,9 @@ class Shader {
   /// Each defines the macro `name` as an `Operand`, unless the tensor is undefined.
   Shader& reads(std::string_view name, const Tensor& tensor);
   Shader& writes(std::string_view name, const Tensor& tensor);
+  /// The same, with the elements taken as another dtype of their size.
+  Shader& reads(std::string_view name, const Tensor& tensor, DType dtype);
+  Shader& writes(std::string_view name, const Tensor& tensor, DType dtype);
 
   // Each adds `args.name`.
   Shader& index(std::string_view name, Index value);
@@ -69,18 +77,31 @@ class Shader {
   void cover(Index count) { dispatch(ceil_div(count, options_.threads)); }
 
  private:
-  void operand(std::string_view name, const Tensor& tensor, std::vector<ByteRange>& ranges);
-  void append(std::string_view declaration, std::span<const std::byte> bytes,
-              std::size_t alignment);
+  enum class Kind : std::uint8_t { number, text, extension, operand, member, array, file };
+  struct Note;
+  struct Declarations {
+    std::string macros;
+    std::string members;
+  };
+
+  void note(Kind kind, std::string_view name, Index number);
+  void note_text(std::string_view name, std::string_view value);
+  void operand(std::string_view name, const Tensor& tensor, DType dtype,
+               std::vector<ByteRange>& ranges);
+  template <class T>
+  void append(std::span<const T> values);
+  template <class T>
+  Shader& member(std::string_view name, DType dtype, T value);
+  [[nodiscard]] Declarations declarations() const;
   [[nodiscard]] std::string source() const;
 
   const Call& call_;
   Gpu& gpu_;
   std::string_view file_;
   ShaderOptions options_;
-  std::string macros_;
-  std::string members_;
+  std::string notes_;
   bool touches_f64_ = false;
+  bool touches_f16_ = false;
   Dispatch dispatch_;
 };
 

@@ -84,19 +84,34 @@ vec2 widen_halves(uint pair, int type) {
   return type == F16 ? unpackHalf2x16(pair) : uintBitsToFloat(uvec2(pair << 16, pair & 0xffff0000u));
 }
 
-// By integer arithmetic, since Vulkan leaves the rounding of its own conversions open.
+// Vulkan leaves the rounding of its own conversions open. It can promise ties to even for f16
+// alone, and the rest is integer arithmetic. The result is the upper half.
+uint rounded_to_bf16(float value) {
+  const uint bits = floatBitsToUint(value);
+  return isnan(value) ? 0x7fffffffu : bits + 0x7fffu + (bits >> 16 & 1u);
+}
+
 uint narrow_to_half(float value, int type) {
+  if (type == BF16) return rounded_to_bf16(value) >> 16;
+#if ROUNDS_F16
+  return packFloat2x16(f16vec2(value, 0));
+#else
   const uint bits = floatBitsToUint(value);
   const uint magnitude = bits & 0x7fffffffu;
   if (magnitude > 0x7f800000u) return 0x7fffu;
-  if (type == BF16) return (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
   uint code = min((magnitude - (112u << 23) + 0xfffu + (magnitude >> 13 & 1u)) >> 13, 0x7c00u);
   if (magnitude < 113u << 23) code = uint(roundEven(abs(value) * 16777216.0));
   return code | (bits >> 16 & 0x8000u);
+#endif
 }
 
 uint narrow_to_halves(vec2 values, int type) {
-  return narrow_to_half(values.x, type) | narrow_to_half(values.y, type) << 16;
+  if (type == BF16) return rounded_to_bf16(values.x) >> 16 | (rounded_to_bf16(values.y) & 0xffff0000u);
+#if ROUNDS_F16
+  return packFloat2x16(f16vec2(values));
+#else
+  return narrow_to_half(values.x, F16) | narrow_to_half(values.y, F16) << 16;
+#endif
 }
 
 Real load(Operand x, Index i) {
@@ -162,17 +177,25 @@ void write_run(Operand line, Index first, Index width, Index step, Real4 values)
 }
 #endif
 
-// A walk over RANK axes, innermost first, by WALKERS operands.
+// A walk over RANK axes, innermost first, by WALKERS operands. A shader whose host has checked
+// that everything fits may first define Offset as int.
 #ifdef RANK
-Index at[WALKERS];
+#ifdef Offset
+int steps_outside(int step, int extent) { return int(uint(step) / uint(extent)); }
+#else
+#define Offset Index
+#define steps_outside quotient
+#endif
+Offset at[WALKERS];
 
 // Sets `at` to where each operand is at a step of the walk.
-void locate(Index step) {
+void locate(Offset step) {
   [[unroll]] for (int i = 0; i < WALKERS; ++i) at[i] = 0;
   [[unroll]] for (int axis = 0; axis < RANK; ++axis) {
-    const Index outer = axis + 1 < RANK ? quotient(step, args.extents[axis]) : 0;
-    const Index position = step - outer * args.extents[axis];
-    [[unroll]] for (int i = 0; i < WALKERS; ++i) at[i] += position * args.strides[axis * WALKERS + i];
+    const Offset extent = Offset(args.extents[axis]);
+    const Offset outer = axis + 1 < RANK ? steps_outside(step, extent) : 0;
+    const Offset position = step - outer * extent;
+    [[unroll]] for (int i = 0; i < WALKERS; ++i) at[i] += position * Offset(args.strides[axis * WALKERS + i]);
     step = outer;
   }
 }
@@ -180,7 +203,7 @@ void locate(Index step) {
 
 #ifdef FAULT
 // A bad value in a tensor. The host finds it at the next synchronisation.
-void report_fault() { Bits32(args.fault).value = FAULT; }
+void report_fault() { Bits32(Address(args.fault)).value = FAULT; }
 #endif
 
 #if REDUCES
