@@ -1,5 +1,8 @@
 #include "core/loop_nest.hpp"
 
+#include <cstdlib>
+#include <utility>
+
 #include "core/layout.hpp"
 
 namespace stoker {
@@ -29,7 +32,18 @@ LoopNest LoopNest::elements(const Tensor& out, std::span<const Tensor* const> in
   for (const Tensor* input : inputs) {
     if (input->defined()) strides.at(count++) = broadcast_strides(*input, out.shape());
   }
-  return {out.shape(), std::span(strides).first(count)};
+  if (out.is_dense()) return {out.shape(), std::span(strides).first(count)};
+
+  // In the order of the output's memory, so that operands which are permuted alike still merge.
+  Dims shape = out.shape();
+  const auto step = [&](int axis) { return std::abs(strides[0][axis]); };
+  for (int next = 1; next < shape.size(); ++next) {
+    for (int axis = next; axis > 0 && step(axis - 1) < step(axis); --axis) {
+      std::swap(shape[axis - 1], shape[axis]);
+      for (Dims& own : std::span(strides).first(count)) std::swap(own[axis - 1], own[axis]);
+    }
+  }
+  return {shape, std::span(strides).first(count)};
 }
 
 LoopNest LoopNest::lines(int axis, std::initializer_list<const Tensor*> tensors) {

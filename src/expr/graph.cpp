@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <map>
 #include <memory>
 #include <utility>
@@ -12,91 +11,83 @@
 namespace stoker::expr {
 namespace {
 
-struct Spelling {
-  std::string_view name;
-  int arity;
-};
-
 // clang-format off
-constexpr auto kPrimitives = std::to_array<Spelling>({
-    {"input", 0}, {"constant", 0}, {"add", 2}, {"sub", 2}, {"mul", 2}, {"neg", 1}, {"less", 2},
-    {"select", 3}, {"div", 2}, {"abs", 1}, {"exp", 1}, {"log1p", 1}, {"tanh", 1}, {"erfc", 1}});
+constexpr auto kNames = std::to_array<std::string_view>({
+    "input", "parameter", "constant",
+    "add", "sub", "mul", "fma", "neg", "abs", "relu", "less", "less_equal", "equal", "select",
+    "minimum", "maximum", "remainder",
+    "div", "sqrt", "rsqrt", "floor", "ceil", "round", "exp", "expm1", "log", "log1p", "sin", "cos",
+    "tanh", "erf", "pow", "sigmoid", "normal_cdf",
+    "to_f16", "to_bf16"});
 // clang-format on
+static_assert(kNames.size() == static_cast<std::size_t>(Primitive::to_bf16) + 1);
 
 bool same_step(const Node& a, const Node& b) {
   // By bits, so that 0 and -0 stay apart.
-  return a.primitive == b.primitive && a.operands == b.operands &&
-         std::bit_cast<std::uint64_t>(a.constant) == std::bit_cast<std::uint64_t>(b.constant);
-}
-
-std::string print_constant(double value) {
-  if (std::isnan(value)) return "T(op_nan())";
-  if (std::isinf(value)) return value < 0 ? "T(-op_infinity())" : "T(op_infinity())";
-  return text("T({:.17e})", value);
-}
-
-std::string print(const Node& node) {
-  if (node.primitive == Primitive::input) return text("x{}", node.operands[0]);
-  if (node.primitive == Primitive::constant) return print_constant(node.constant);
-  std::string arguments;
-  for (int i = 0; i < arity(node.primitive); ++i) {
-    arguments += text("{}t{}", i == 0 ? "" : ", ", node.operands.at(i));
-  }
-  return text("op_{}({})", node.primitive, arguments);
+  const auto same_in = [&](DType dtype) {
+    return bits_in(dtype, a.constant) == bits_in(dtype, b.constant);
+  };
+  return a.primitive == b.primitive && a.operands == b.operands && same_in(DType::f64) &&
+         same_in(DType::i64);
 }
 
 class GraphBuilder {
  public:
-  static Graph build(std::span<const Expr> arguments, const Expr& result) {
-    GraphBuilder builder;
-    builder.arguments_ = arguments;
-    builder.graph_.inputs = arguments.size();
-    const int last = builder.visit(result.term());
-    builder.graph_.source += text("return t{};", last);
-    return std::move(builder.graph_);
-  }
+  GraphBuilder(std::span<const Expr> arguments, std::vector<Node>& nodes)
+      : arguments_(arguments), nodes_(nodes) {}
 
- private:
   int visit(const Term& term) {
     if (const auto seen = visited_.find(&term); seen != visited_.end()) return seen->second;
     Node node{.primitive = term.primitive};
-    if (term.primitive == Primitive::constant) node.constant = term.constant;
-    if (term.primitive == Primitive::input) {
-      node.operands[0] = static_cast<int>(term.constant);
-      require(std::ranges::any_of(arguments_, [&](const Expr& x) { return &x.term() == &term; }),
-              "the formula uses an argument of another formula");
+    if (term.primitive == Primitive::constant) {
+      node.constant = term.constant;
+    } else if (term.operands.empty()) {
+      node.operands[0] = static_cast<int>(term.constant.integer());
     }
+    const auto is_this = [&](const Expr& x) { return &x.term() == &term; };
+    require(term.primitive != Primitive::input || std::ranges::any_of(arguments_, is_this),
+            "the formula uses an argument of another formula");
     for (std::size_t i = 0; i < term.operands.size(); ++i) {
       node.operands.at(i) = visit(term.operands[i].term());
     }
     return visited_[&term] = intern(node);
   }
 
+ private:
   int intern(const Node& node) {
-    std::vector<Node>& nodes = graph_.nodes;
     const auto twin =
-        std::ranges::find_if(nodes, [&](const Node& n) { return same_step(n, node); });
-    const auto index = static_cast<int>(twin - nodes.begin());
-    if (twin == nodes.end()) {
-      require(nodes.size() < Graph::kMaxNodes, "a formula has at most {} steps", Graph::kMaxNodes);
-      nodes.push_back(node);
-      graph_.source += text("const T t{} = {}; ", index, print(node));
+        std::ranges::find_if(nodes_, [&](const Node& n) { return same_step(n, node); });
+    const auto index = static_cast<int>(twin - nodes_.begin());
+    if (twin == nodes_.end()) {
+      require(nodes_.size() < Graph::kMaxNodes, "a formula has at most {} steps", Graph::kMaxNodes);
+      nodes_.push_back(node);
     }
     return index;
   }
 
   std::span<const Expr> arguments_;
-  Graph graph_;
+  std::vector<Node>& nodes_;
   std::map<const Term*, int> visited_;
 };
 
 }  // namespace
 
 std::string_view to_string(Primitive primitive) {
-  return kPrimitives.at(static_cast<std::size_t>(primitive)).name;
+  return kNames.at(static_cast<std::size_t>(primitive));
 }
 
-int arity(Primitive primitive) { return kPrimitives.at(static_cast<std::size_t>(primitive)).arity; }
+bool Graph::uses(Primitive primitive) const {
+  return std::ranges::count(nodes, primitive, &Node::primitive) > 0;
+}
+
+std::uint64_t bits_in(DType compute, const Scalar& value) {
+  if (compute == DType::f64) return std::bit_cast<std::uint64_t>(value.real());
+  if (compute == DType::f32) return std::bit_cast<std::uint32_t>(static_cast<float>(value.real()));
+  const bool whole = !value.is_integer() && value.real() >= -0x1p63 && value.real() < 0x1p63;
+  const auto bits = static_cast<std::uint64_t>(whole ? static_cast<std::int64_t>(value.real())
+                                                     : value.integer());
+  return compute == DType::i32 ? static_cast<std::uint32_t>(bits) : bits;
+}
 
 }  // namespace stoker::expr
 
@@ -109,14 +100,13 @@ Formula::Formula(std::size_t inputs, const std::function<Expr(std::span<const Ex
   std::vector<Expr> arguments;
   arguments.reserve(inputs);
   for (std::size_t i = 0; i < inputs; ++i) {
-    arguments.emplace_back(std::make_shared<const expr::Term>(
-        expr::Term{.primitive = expr::Primitive::input, .constant = static_cast<double>(i)}));
+    arguments.push_back(expr::make_leaf(expr::Primitive::input, i));
   }
-  graph_ = std::make_shared<const expr::Graph>(
-      expr::GraphBuilder::build(arguments, function(arguments)));
+  auto graph = std::make_shared<expr::Graph>();
+  graph->inputs = inputs;
+  expr::GraphBuilder(arguments, graph->nodes).visit(function(arguments).term());
+  graph_ = std::move(graph);
 }
-
-std::string to_string(const Formula& formula) { return formula.graph().source; }
 
 const expr::Graph& Formula::graph() const {
   require(graph_ != nullptr, "no formula was given");

@@ -7,8 +7,8 @@
 
 namespace stoker {
 
-using expr::make_term;
 using expr::Primitive;
+using expr::traced;
 
 Expr expr::make_term(Primitive primitive, std::vector<Expr> operands) {
   std::size_t depth = 0;
@@ -18,26 +18,43 @@ Expr expr::make_term(Primitive primitive, std::vector<Expr> operands) {
   return Expr(std::make_shared<const Term>(Term{primitive, std::move(operands), 0, depth + 1}));
 }
 
-Expr::Expr(double constant)
-    : term_(std::make_shared<const expr::Term>(expr::Term{.constant = constant})) {}
-
-Expr operator-(const Expr& x) { return make_term(Primitive::neg, {x}); }
-Expr operator+(const Expr& a, const Expr& b) { return make_term(Primitive::add, {a, b}); }
-Expr operator-(const Expr& a, const Expr& b) { return make_term(Primitive::sub, {a, b}); }
-Expr operator*(const Expr& a, const Expr& b) { return make_term(Primitive::mul, {a, b}); }
-Expr operator/(const Expr& a, const Expr& b) { return make_term(Primitive::div, {a, b}); }
-
-namespace primitive {
-
-Expr less(const Expr& a, const Expr& b) { return make_term(Primitive::less, {a, b}); }
-Expr select(const Expr& condition, const Expr& chosen, const Expr& otherwise) {
-  return make_term(Primitive::select, {condition, chosen, otherwise});
+Expr expr::make_leaf(Primitive primitive, const Scalar& constant) {
+  return Expr(std::make_shared<const Term>(Term{.primitive = primitive, .constant = constant}));
 }
-Expr abs(const Expr& x) { return make_term(Primitive::abs, {x}); }
-Expr exp(const Expr& x) { return make_term(Primitive::exp, {x}); }
-Expr log1p(const Expr& x) { return make_term(Primitive::log1p, {x}); }
-Expr tanh(const Expr& x) { return make_term(Primitive::tanh, {x}); }
-Expr erfc(const Expr& x) { return make_term(Primitive::erfc, {x}); }
 
-}  // namespace primitive
+Expr expr::substitute(const Graph& graph, std::span<const Expr> inputs,
+                      std::span<const Scalar> parameters) {
+  std::vector<Expr> values;
+  for (const auto& [primitive, operands, constant] : graph.nodes) {
+    if (primitive == Primitive::input) {
+      values.push_back(inputs[operands[0]]);
+    } else if (arity(primitive) == 0) {
+      const bool given = primitive == Primitive::parameter;
+      values.push_back(make_leaf(Primitive::constant, given ? parameters[operands[0]] : constant));
+    } else {
+      std::vector<Expr> arguments;
+      for (const int operand : std::span(operands).first(arity(primitive))) {
+        arguments.push_back(values[operand]);
+      }
+      values.push_back(make_term(primitive, std::move(arguments)));
+    }
+  }
+  return values.back();
+}
+
+Expr::Expr(double constant) : Expr(expr::make_leaf(Primitive::constant, constant)) {}
+
+Expr operator-(const Expr& x) { return traced(Primitive::neg, x); }
+Expr operator+(const Expr& a, const Expr& b) { return traced(Primitive::add, a, b); }
+Expr operator-(const Expr& a, const Expr& b) { return traced(Primitive::sub, a, b); }
+Expr operator*(const Expr& a, const Expr& b) { return traced(Primitive::mul, a, b); }
+Expr operator/(const Expr& a, const Expr& b) { return traced(Primitive::div, a, b); }
+
+Expr operator==(const Expr& a, const Expr& b) { return traced(Primitive::equal, a, b); }
+Expr operator!=(const Expr& a, const Expr& b) { return (a == b) == 0; }
+Expr operator<(const Expr& a, const Expr& b) { return traced(Primitive::less, a, b); }
+Expr operator<=(const Expr& a, const Expr& b) { return traced(Primitive::less_equal, a, b); }
+Expr operator>(const Expr& a, const Expr& b) { return b < a; }
+Expr operator>=(const Expr& a, const Expr& b) { return b <= a; }
+
 }  // namespace stoker

@@ -53,6 +53,10 @@ template <class From, class To, class Function>
 void map(const Line& from, const Line& to, std::int64_t count, Function function) {
   const From* source = from.as<From>();
   To* target = to.as<To>();
+  if (from.stride == 0 && to.stride == 1) {
+    std::fill_n(target, count, function(*source));
+    return;
+  }
   const std::int64_t source_stride = from.stride;
   const std::int64_t target_stride = to.stride;
   for (std::int64_t i = 0; i < count; ++i) {

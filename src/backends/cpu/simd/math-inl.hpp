@@ -1,5 +1,5 @@
-// Transcendental functions that keep IEEE special values. Included once for each target.
-// The polynomials are least-squares fits of the relative error at Chebyshev nodes.
+// Exponentials and logarithms that keep IEEE special values. Included once for each target.
+// The polynomials are weighted least-squares fits at Chebyshev nodes.
 #if defined(STOKER_CPU_MATH_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef STOKER_CPU_MATH_INL
 #undef STOKER_CPU_MATH_INL
@@ -74,6 +74,24 @@ HWY_INLINE Floats softmax_exp(Floats x) {
   return hn::IfThenZeroElse(x < splat(-80.0F), e.fraction * power_of_two(e.exponent));
 }
 
+/// 2^x, with 0 for results below the normal range. x is below 128.
+HWY_INLINE Floats exp2(Floats x) {
+  x = clamp(x, -127, 128);
+  // The rounder leaves the biased exponent in the low bits.
+  const Floats rounder = splat(0x1.8p23F + 127);
+  const Floats shifted = x + rounder;
+  const Floats fraction = polynomial(x - (shifted - rounder), 1.0F, 0.693147004F, 0.240222424F,
+                                     0.0555073358F, 0.00967151299F, 0.00132647273F);
+  return fraction * as<float>(hn::ShiftLeft<23>(as<std::int32_t>(shifted)));
+}
+
+HWY_INLINE Floats sigmoid(Floats x) {
+  const Floats one = splat(1.0F);
+  // An exponent of 128 makes an infinity, and so 0 where the result would be subnormal.
+  const Exponential e(clamp(hn::Neg(x), -87, 89));
+  return one / hn::MulAdd(e.fraction, power_of_two(e.exponent), one);
+}
+
 HWY_INLINE Floats tanh(Floats x) {
   const Floats one = splat(1.0F);
   const Floats size = hn::Abs(x);
@@ -85,56 +103,72 @@ HWY_INLINE Floats tanh(Floats x) {
   return hn::CopySign(hn::IfThenElse(size < splat(0.625F), near_zero, far), x);
 }
 
+/// A positive x as 2^exponent (1 + rest), with 1 + rest within a factor of sqrt(2) of 1.
+struct Logarithm {
+  Floats exponent;
+  Floats rest;
+
+  HWY_INLINE explicit Logarithm(Floats x) {
+    const auto subnormal = x < splat(std::numeric_limits<float>::min());
+    const auto bits = as<std::int32_t>(hn::IfThenElse(subnormal, x * splat(0x1p24F), x));
+    const auto k =
+        hn::ShiftRight<23>(bits - as<std::int32_t>(splat(std::numbers::sqrt2_v<float> / 2)));
+    exponent = hn::ConvertTo(kTag<float>, k) - hn::IfThenElseZero(subnormal, splat(24.0F));
+    rest = as<float>(bits - hn::ShiftLeft<23>(k)) - splat(1.0F);
+  }
+
+  /// log x, plus a small `correction`.
+  [[nodiscard]] HWY_INLINE Floats value(Floats correction) const {
+    const Floats series =
+        polynomial(rest, -0.499999911F, 0.333339512F, -0.250017554F, 0.199620724F, -0.165705085F,
+                   0.149179742F, -0.143075213F, 0.087348409F);
+    const Floats small =
+        hn::MulAdd(series * rest, rest, hn::MulAdd(exponent, splat(kLn2Low), correction));
+    return hn::MulAdd(exponent, splat(kLn2High), rest + small);
+  }
+};
+
+/// `regular` where x is positive and finite, else what its logarithm must be.
+HWY_INLINE Floats with_log_specials(Floats x, Floats regular) {
+  const Floats infinity = hn::Inf(kTag<float>);
+  const Floats zero = splat(0.0F);
+  const Floats special = hn::IfThenElse(x == zero, hn::Neg(infinity), hn::NaN(kTag<float>));
+  return hn::IfThenElse(x > zero, hn::IfThenElse(x == infinity, x, regular), special);
+}
+
+HWY_INLINE Floats log(Floats x) { return with_log_specials(x, Logarithm(x).value(splat(0.0F))); }
+
 HWY_INLINE Floats log1p(Floats x) {
-  constexpr float kInfinity = std::numeric_limits<float>::infinity();
   const Floats one = splat(1.0F);
   const Floats sum = x + one;
-  // sum = 2^k (1 + f), with 1 + f within a factor of sqrt(2) of 1.
-  const auto bits = as<std::int32_t>(sum);
-  const auto k =
-      hn::ShiftRight<23>(bits - as<std::int32_t>(splat(std::numbers::sqrt2_v<float> / 2)));
-  const Floats f = as<float>(bits - hn::ShiftLeft<23>(k)) - one;
-  // log(1 + f) = 2 atanh(s) = f - s (f - series)
-  const Floats s = f / (f + splat(2.0F));
-  const Floats series = s * s * polynomial(s * s, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9);
   const Floats lost = (x - (sum - one)) / sum;  // To the rounding of `sum`.
-  const Floats n = hn::ConvertTo(kTag<float>, k);
-  const Floats small = hn::NegMulAdd(s, f - series, hn::MulAdd(n, splat(kLn2Low), lost));
-  Floats y = hn::MulAdd(n, splat(kLn2High), f + small);
-
-  y = hn::IfThenElse(hn::Or(sum == one, x == splat(kInfinity)), x, y);
-  y = hn::IfThenElse(x == splat(-1.0F), splat(-kInfinity), y);
-  return hn::IfThenElse(x >= splat(-1.0F), y, hn::NaN(kTag<float>));
+  return hn::IfThenElse(sum == one, x, with_log_specials(sum, Logarithm(sum).value(lost)));
 }
 
-HWY_INLINE Floats erfc(Floats x) {
-  const Floats two = splat(2.0F);
-  const Floats size = clamp(hn::Abs(x), 0, 10.1F);
-  const Floats t = two / (two + size);
-  const Floats ratio =
-      t * polynomial(t, 0.28208223F, 0.28245607F, 0.242462352F, 0.205430746F, -0.0335717872F,
-                     0.288774908F, -0.497063875F, 0.289562494F, -0.0601331703F);
-  // Rounding size^2 would cost up to 50 ULP, so it is split into an exact square and a small rest.
-  const Floats high = hn::And(size, as<float>(splat(~0xfff)));
-  const Floats rest = (high - size) * (high + size);
-  const Floats exp_rest = polynomial(rest, 1.0F, 1.0F, 1.0F / 2, 1.0F / 6, 1.0F / 24);
-  const Floats tail = ratio * exp_rest * exp(hn::Neg(high * high));
-  return hn::IfThenElse(x < splat(0.0F), two - tail, tail);
+/// What has no vector form, and all of f64, goes through the C library.
+template <class V, class Function, class... More>
+HWY_NOINLINE V each_lane(Function function, V x, More... more) {
+  using T = hn::TFromV<V>;
+  const auto lanes_of = [](V values) {
+    std::array<T, kLanes<T>> lanes;
+    store(values, lanes.data());
+    return lanes;
+  };
+  auto results = lanes_of(x);
+  [&](const auto&... others) {
+    for (std::size_t i = 0; i < results.size(); ++i) results[i] = function(results[i], others[i]...);
+  }(lanes_of(more)...);
+  return load(results.data());
 }
 
-/// f64 goes through the C library.
-HWY_INLINE Doubles each_lane(Doubles x, double (*function)(double)) {
-  std::array<double, kLanes<double>> lanes;
-  store(x, lanes.data());
-  for (double& lane : lanes) lane = function(lane);
-  return load(lanes.data());
-}
+HWY_INLINE Doubles in_libm(double (*function)(double), Doubles x) { return each_lane(function, x); }
 
-HWY_INLINE Doubles exp(Doubles x) { return each_lane(x, std::exp); }
+HWY_INLINE Doubles exp(Doubles x) { return in_libm(std::exp, x); }
 HWY_INLINE Doubles softmax_exp(Doubles x) { return exp(x); }
-HWY_INLINE Doubles tanh(Doubles x) { return each_lane(x, std::tanh); }
-HWY_INLINE Doubles log1p(Doubles x) { return each_lane(x, std::log1p); }
-HWY_INLINE Doubles erfc(Doubles x) { return each_lane(x, std::erfc); }
+HWY_INLINE Doubles sigmoid(Doubles x) { return splat(1.0) / (splat(1.0) + exp(hn::Neg(x))); }
+HWY_INLINE Doubles tanh(Doubles x) { return in_libm(std::tanh, x); }
+HWY_INLINE Doubles log(Doubles x) { return in_libm(std::log, x); }
+HWY_INLINE Doubles log1p(Doubles x) { return in_libm(std::log1p, x); }
 
 }  // namespace stoker::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,15 +1,14 @@
 #include "backends/cpu/simd/primitives.hpp"
 
-#include <type_traits>
+#include <utility>
 
 #include "backends/cpu/simd/target.hpp"
-#include "core/fail.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/primitives.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/math-inl.hpp"
+#include "backends/cpu/simd/primitives-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace stoker::cpu::HWY_NAMESPACE {
@@ -17,52 +16,34 @@ namespace {
 
 using expr::Primitive;
 
-template <class T, class Function, class... Operands>
-HWY_INLINE void map(T* out, std::int64_t count, Function function, const Operands*... operands) {
-  for_each_step<T>(count, [&](auto step) { step.store(function(step.load(operands)...), out); });
-}
-
-template <class T>
-void apply_real(Primitive primitive, const T* const* x, T* out, std::int64_t n) {
-  using V = Vector<T>;
-  // clang-format off
-  switch (primitive) {
-    case Primitive::div: map(out, n, [](V a, V b) { return a / b; }, x[0], x[1]); break;
-    case Primitive::abs: map(out, n, [](V a) { return hn::Abs(a); }, x[0]); break;
-    case Primitive::exp: map(out, n, [](V a) { return exp(a); }, x[0]); break;
-    case Primitive::log1p: map(out, n, [](V a) { return log1p(a); }, x[0]); break;
-    case Primitive::tanh: map(out, n, [](V a) { return tanh(a); }, x[0]); break;
-    case Primitive::erfc: map(out, n, [](V a) { return erfc(a); }, x[0]); break;
-    default: fail(ErrorCode::no_kernel, "the CPU has no step for {}", primitive);
-  }
-  // clang-format on
-}
-
-template <class T>
-void apply(Primitive primitive, const T* const* x, T* out, std::int64_t n) {
-  using V = Vector<T>;
-  const auto less = [](V a, V b) { return hn::IfThenElseZero(a < b, splat<T>(1)); };
-  const auto select = [](V c, V a, V b) { return hn::IfThenElse(c == splat<T>(0), b, a); };
-  // clang-format off
-  switch (primitive) {
-    case Primitive::add: map(out, n, [](V a, V b) { return a + b; }, x[0], x[1]); break;
-    case Primitive::sub: map(out, n, [](V a, V b) { return a - b; }, x[0], x[1]); break;
-    case Primitive::mul: map(out, n, [](V a, V b) { return a * b; }, x[0], x[1]); break;
-    case Primitive::neg: map(out, n, [](V a) { return hn::Neg(a); }, x[0]); break;
-    case Primitive::less: map(out, n, less, x[0], x[1]); break;
-    case Primitive::select: map(out, n, select, x[0], x[1], x[2]); break;
-    // clang-format on
-    default:
-      if constexpr (std::is_floating_point_v<T>) {
-        apply_real(primitive, x, out, n);
-      } else {
-        fail(ErrorCode::no_kernel, "{} is not defined on integers", primitive);
-      }
+template <class T, Primitive kPrimitive>
+void over_arrays(const T* const* operands, T* out, std::int64_t count) {
+  constexpr int kArity = expr::arity(kPrimitive);
+  const T* a = operands[0];
+  const T* b = operands[std::min(1, kArity - 1)];
+  const T* c = operands[kArity - 1];
+  // One loop for the tail too, so that the long functions are compiled once.
+  for (std::int64_t i = 0; i < count; i += kLanes<T>) {
+    const bool whole = i + kLanes<T> <= count;
+    const TailStep tail{i, static_cast<std::size_t>(count - i)};
+    const auto read = [&](const T* x) STOKER_INLINE {
+      return HWY_LIKELY(whole) ? load(x + i) : tail.load(x, T{1});
+    };
+    const Vector<T> results = evaluate<kPrimitive>(read(a), read(b), read(c));
+    HWY_LIKELY(whole) ? store(results, out + i) : tail.store(results, out);
   }
 }
 
+constexpr auto kFirst = static_cast<std::size_t>(Primitive::add);
+
+template <class T, std::size_t... kIndex>
+constexpr auto table_of(std::index_sequence<kIndex...> /*primitives*/) {
+  return std::array{&over_arrays<T, static_cast<Primitive>(kFirst + kIndex)>...};
+}
+
 template <class T>
-constexpr auto kApply = &apply<T>;
+constexpr auto kFunctions = table_of<T>(
+    std::make_index_sequence<static_cast<std::size_t>(expr::last_primitive(dtype_of<T>())) + 1 - kFirst>());
 
 }  // namespace
 }  // namespace stoker::cpu::HWY_NAMESPACE
@@ -72,13 +53,17 @@ HWY_AFTER_NAMESPACE();
 namespace stoker::cpu {
 
 template <class T>
-void apply(expr::Primitive primitive, const T* const* operands, T* out, std::int64_t count) {
-  STOKER_FOR_ACTIVE_TARGET(kApply<T>)(primitive, operands, out, count);
+ArrayFunction<T> array_function(expr::Primitive primitive) {
+  const auto index = static_cast<std::size_t>(primitive) - HWY_STATIC_DISPATCH(kFirst);
+  const auto& functions = STOKER_FOR_ACTIVE_TARGET(kFunctions<T>);
+  require(index < functions.size(), "{} is not defined on {}", primitive, dtype_of<T>());
+  return functions[index];
 }
 
-template void apply(expr::Primitive, const float* const*, float*, std::int64_t);
-template void apply(expr::Primitive, const double* const*, double*, std::int64_t);
-template void apply(expr::Primitive, const std::int64_t* const*, std::int64_t*, std::int64_t);
+template ArrayFunction<float> array_function(expr::Primitive);
+template ArrayFunction<double> array_function(expr::Primitive);
+template ArrayFunction<std::int32_t> array_function(expr::Primitive);
+template ArrayFunction<std::int64_t> array_function(expr::Primitive);
 
 }  // namespace stoker::cpu
 #endif

@@ -1,0 +1,242 @@
+#include "backends/cpu/simd/machine.hpp"
+
+#include <cstring>
+
+#include "backends/cpu/simd/primitives.hpp"
+#include "backends/cpu/simd/target.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/machine.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/primitives-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace stoker::cpu::HWY_NAMESPACE {
+namespace {
+
+using expr::Primitive;
+
+/// Half of AVX2's registers.
+constexpr int kVectors = 8;
+/// The hardware's prefetcher falls behind while a block is being computed.
+constexpr std::size_t kPrefetchBytes = 2048;
+
+constexpr int code_of(Primitive primitive) { return static_cast<int>(primitive); }
+constexpr int reading(DType dtype) { return Instruction::read + static_cast<int>(dtype); }
+constexpr int writing(DType dtype) { return Instruction::write + static_cast<int>(dtype); }
+
+/// The machine's register.
+template <class T>
+struct Block {
+  static constexpr std::int64_t kCount = kVectors * kLanes<T>;
+  using Slot = std::array<T, kCount>;
+  using Integer = hwy::MakeSigned<T>;
+
+  template <class Body>
+  HWY_INLINE void each(const Body& body) {
+    STOKER_UNROLL
+    for (int i = 0; i < kVectors; ++i) body(vectors[i], i * kLanes<T>);
+  }
+
+  HWY_INLINE void recall(const Slot& slot) {
+    each([&](Vector<T>& v, std::int64_t at) STOKER_INLINE { v = load(&slot[at]); });
+  }
+  HWY_INLINE void keep(Slot& slot) {
+    each([&](Vector<T>& v, std::int64_t at) STOKER_INLINE { store(v, &slot[at]); });
+  }
+
+  template <Primitive kPrimitive>
+  HWY_INLINE void step(const Slot& b, const Slot& c) {
+    if constexpr (kPrimitive <= expr::last_primitive(dtype_of<T>())) {
+      each([&](Vector<T>& v, std::int64_t at)
+               STOKER_INLINE { v = evaluate<kPrimitive>(v, load(&b[at]), load(&c[at])); });
+    }
+  }
+
+  /// Whether the machine for T is ever asked to read or write `Stored`.
+  template <class Stored>
+  static constexpr bool kMeets =
+      std::is_same_v<Stored, T> || std::is_same_v<Stored, std::uint8_t> ||
+      (std::is_same_v<T, float> && hwy::IsSpecialFloat<Stored>()) ||
+      (std::is_same_v<T, std::int32_t> && std::is_integral_v<Stored> && sizeof(Stored) < 4) ||
+      (std::is_same_v<T, std::int64_t> && std::is_same_v<Stored, std::uint32_t>);
+
+  template <class Stored, bool kIsBool = false>
+  HWY_INLINE void read(const std::byte* array, std::int64_t index) {
+    if constexpr (kMeets<Stored>) {
+      const Stored* from = reinterpret_cast<const Stored*>(array) + index;
+      STOKER_UNROLL
+      for (std::size_t byte = 0; byte < sizeof(Stored) * kCount; byte += 64) {
+        hwy::Prefetch(array + index * sizeof(Stored) + byte + kPrefetchBytes);
+      }
+      each([&](Vector<T>& v, std::int64_t at) STOKER_INLINE {
+        const hn::Rebind<Stored, hn::ScalableTag<T>> tag;
+        auto stored = hn::LoadU(tag, from + at);
+        if constexpr (kIsBool) stored = hn::Min(stored, hn::Set(tag, 1));
+        v = widened(stored);
+      });
+    }
+  }
+
+  template <class Stored>
+  HWY_INLINE void write(std::byte* array, std::int64_t index, bool past_cache) {
+    if constexpr (kMeets<Stored> && hwy::IsSpecialFloat<Stored>()) {
+      STOKER_UNROLL
+      for (int i = 0; i < kVectors; i += 2) {
+        store(halves_from_f32<Stored>(vectors[i], vectors[i + 1]),
+              reinterpret_cast<std::uint16_t*>(array) + index + i * kLanes<T>, past_cache);
+      }
+    } else if constexpr (kMeets<Stored>) {
+      each([&](Vector<T>& v, std::int64_t at) STOKER_INLINE {
+        store(narrowed<Stored>(v), reinterpret_cast<Stored*>(array) + index + at, past_cache);
+      });
+    }
+  }
+
+  template <class V, class Stored = hn::TFromV<V>>
+  static HWY_INLINE Vector<T> widened(V stored) {
+    if constexpr (std::is_same_v<Stored, T>) {
+      return stored;
+    } else if constexpr (hwy::IsSpecialFloat<Stored>()) {
+      return to_f32(stored);
+    } else if constexpr (std::is_integral_v<T>) {
+      return hn::PromoteTo(kTag<T>, stored);
+    } else {
+      return hn::ConvertTo(kTag<T>, hn::PromoteTo(kTag<Integer>, stored));
+    }
+  }
+
+  /// To the low bits of an integer.
+  template <class Stored>
+  static HWY_INLINE auto narrowed(Vector<T> values) {
+    if constexpr (std::is_same_v<Stored, T>) {
+      return values;
+    } else if constexpr (std::is_integral_v<T>) {
+      const hn::Rebind<hwy::MakeUnsigned<Stored>, hn::ScalableTag<T>> tag;
+      return hn::BitCast(hn::Rebind<Stored, decltype(tag)>(),
+                         hn::TruncateTo(tag, as<hwy::MakeUnsigned<T>>(values)));
+    } else {
+      // A comparison's result, whose top three bits are 001 or 000.
+      return Block<Integer>::template narrowed<Stored>(
+          hn::ShiftRight<8 * sizeof(T) - 3>(as<Integer>(values)));
+    }
+  }
+
+  Vector<T> vectors[kVectors];
+};
+
+/// `count` is a whole number of blocks. The first slot is the machine's own.
+template <class T>
+HWY_NOINLINE void run_blocks(const FormulaProgram& program, const std::byte* const* inputs,
+                             std::byte* out, std::int64_t count, bool past_cache,
+                             typename Block<T>::Slot* slots) {
+  using enum Primitive;
+  const Instruction* const first = program.instructions().data();
+  typename Block<T>::Slot& scratch = *slots++;
+  Block<T> block{};
+  std::int64_t index = 0;
+  for (const Instruction* next = first; index < count;) {
+    const auto [code, operands] = *next++;
+    auto& b = slots[operands[0]];
+    auto& c = slots[operands[1]];
+    const auto finish = [&]<class Stored>(Stored) STOKER_INLINE {
+      block.template write<Stored>(out, index, past_cache);
+      index += Block<T>::kCount;
+      next = first;
+    };
+    // clang-format off
+    switch (code) {
+      case Instruction::recall: block.recall(b); break;
+      case Instruction::keep: block.keep(b); break;
+
+      case code_of(add): block.template step<add>(b, c); break;
+      case code_of(sub): block.template step<sub>(b, c); break;
+      case code_of(mul): block.template step<mul>(b, c); break;
+      case code_of(fma): block.template step<fma>(b, c); break;
+      case code_of(neg): block.template step<neg>(b, c); break;
+      case code_of(abs): block.template step<abs>(b, c); break;
+      case code_of(relu): block.template step<relu>(b, c); break;
+      case code_of(less): block.template step<less>(b, c); break;
+      case code_of(select): block.template step<select>(b, c); break;
+      case code_of(minimum): block.template step<minimum>(b, c); break;
+      case code_of(maximum): block.template step<maximum>(b, c); break;
+      case code_of(to_bf16): block.template step<to_bf16>(b, c); break;
+
+      case reading(dtype_of<T>()): block.template read<T>(inputs[operands[0]], index); break;
+      case reading(DType::f16): block.template read<hwy::float16_t>(inputs[operands[0]], index); break;
+      case reading(DType::bf16): block.template read<hwy::bfloat16_t>(inputs[operands[0]], index); break;
+      case reading(DType::u8): block.template read<std::uint8_t>(inputs[operands[0]], index); break;
+      case reading(DType::i8): block.template read<std::int8_t>(inputs[operands[0]], index); break;
+      case reading(DType::i16): block.template read<std::int16_t>(inputs[operands[0]], index); break;
+      case reading(DType::u32): block.template read<std::uint32_t>(inputs[operands[0]], index); break;
+      case reading(DType::boolean): block.template read<std::uint8_t, true>(inputs[operands[0]], index); break;
+
+      case writing(dtype_of<T>()): finish(T{}); break;
+      case writing(DType::f16): finish(hwy::float16_t{}); break;
+      case writing(DType::bf16): finish(hwy::bfloat16_t{}); break;
+      case writing(DType::i16): finish(std::int16_t{}); break;
+      case writing(DType::u32): finish(std::uint32_t{}); break;
+      case writing(DType::u8):
+      case writing(DType::i8):
+      case writing(DType::boolean): finish(std::uint8_t{}); break;
+      // clang-format on
+
+      default: {
+        // The longer primitives would swell this loop, and gain little by staying in registers.
+        block.keep(scratch);
+        const std::array<const T*, 3> arrays{scratch.data(), b.data(), c.data()};
+        apply(static_cast<Primitive>(code), arrays.data(), scratch.data(), Block<T>::kCount);
+        block.recall(scratch);
+      }
+    }
+  }
+}
+
+template <class T>
+void run(const FormulaProgram& program, const std::byte* const* inputs, std::byte* out,
+         std::int64_t count, bool past_cache) {
+  using Slot = typename Block<T>::Slot;
+  const std::span<const DType> types = program.input_types();
+  // On the stack and no larger than needed: 130 KB for the longest formula, and mostly 2 or 3.
+  auto* slots = static_cast<Slot*>(
+      __builtin_alloca_with_align(sizeof(Slot) * (2 + program.slots() + types.size()), 8 * 64));
+  for (const auto& [slot, bits] : program.constants()) {
+    slots[1 + slot].fill(hwy::BitCastScalar<T>(static_cast<hwy::MakeUnsigned<T>>(bits)));
+  }
+  const std::int64_t whole = count - count % Block<T>::kCount;
+  run_blocks<T>(program, inputs, out, whole, past_cache, slots);
+  if (whole == count) return;
+
+  // The last block is padded with ones, by which an integer can be divided.
+  std::array<const std::byte*, Formula::kMaxInputs> padded{};
+  Slot* spare = slots + 1 + program.slots();
+  for (std::size_t i = 0; i < types.size(); ++i, ++spare) {
+    const auto size = static_cast<std::int64_t>(size_of(types[i]));
+    std::memset(spare->data(), 1, sizeof(Slot));
+    std::memcpy(spare->data(), inputs[i] + whole * size, (count - whole) * size);
+    padded[i] = reinterpret_cast<const std::byte*>(spare->data());
+  }
+  run_blocks<T>(program, padded.data(), reinterpret_cast<std::byte*>(spare->data()),
+                Block<T>::kCount, false, slots);
+  const auto size = static_cast<std::int64_t>(size_of(program.out_type()));
+  std::memcpy(out + whole * size, spare->data(), (count - whole) * size);
+}
+
+constexpr std::array<Machine, 4> kMachines{run<float>, run<double>, run<std::int32_t>,
+                                           run<std::int64_t>};
+
+}  // namespace
+}  // namespace stoker::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace stoker::cpu {
+
+Machine machine_for(DType compute) {
+  const bool integer = compute == DType::i32 || compute == DType::i64;
+  return STOKER_FOR_ACTIVE_TARGET(kMachines)[(integer ? 2 : 0) + size_of(compute) / 8];
+}
+
+}  // namespace stoker::cpu
+#endif
