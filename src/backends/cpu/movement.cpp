@@ -23,10 +23,6 @@ void transfer(const Call& call, const Tensor& from, const Tensor& to, std::int64
 
 void copy(const Call& call) { transfer(call, call.input(0), call.output()); }
 
-void cast(const Call& call) {
-  transfer(call, call.input(0), call.output(), 0, call.options<CastOptions>().saturate);
-}
-
 void cache_write_at(const Call& call) {
   const ops::CacheWriteCall write(call);
   if (write.src.numel() == 0) return;
@@ -39,7 +35,6 @@ void cache_write_at(const Call& call) {
 
 void add_movement(Table& table) {
   add_rows(table, with_function(exacting_row("copy", "lines"), copy));
-  add_rows(table, with_function(exacting_row("cast", "lines"), cast));
   add_rows(table, with_function(exacting_row("cache_write_at", "lines"), cache_write_at));
 }
 

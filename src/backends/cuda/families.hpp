@@ -5,6 +5,7 @@
 
 namespace stoker::cuda {
 
+void add_elementwise_rows(experimental::Table& table);
 void add_map_rows(experimental::Table& table);
 void add_norm_rows(experimental::Table& table);
 void add_rope_rows(experimental::Table& table);

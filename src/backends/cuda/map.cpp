@@ -1,5 +1,5 @@
 // Rows that run on the elementwise driver.
-#include "backends/cuda/map.hpp"
+#include "backends/cuda/elementwise.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -71,26 +71,7 @@ std::string_view conversion(const Tensor& out, const Tensor& x) {
   return out.dtype() == x.dtype() ? "Copy" : "Cast";
 }
 
-void run_formula(const Call& call) {
-  const expr::Graph& graph = call.op->formula(call).formula.graph();
-  std::string inputs;
-  for (std::size_t i = 0; i < graph.inputs; ++i)
-    inputs += text("const T x{0} = widen(x[{0}]); ", i);
-  launch_map(call, {"Evaluate<Printed>", call.output(), call.inputs.first(graph.inputs),
-                    text("struct Printed {{ template <class T, class In> "
-                         "static T evaluate(const In* x) {{ {}{} }} }};",
-                         inputs, graph.source)});
-}
-
 void run_copy(const Call& call) { launch_cast(call, call.output(), call.input(0)); }
-
-void run_cast(const Call& call) {
-  if (!call.options<CastOptions>().saturate || call.input(0).dtype() == DType::f8e4m3) {
-    run_copy(call);
-  } else {
-    launch_map(call, {"SaturatingCast", call.output(), call.inputs});
-  }
-}
 
 void run_cache_write(const Call& call) {
   const ops::CacheWriteCall write(call);
@@ -102,10 +83,6 @@ void run_cache_write(const Call& call) {
 
 }  // namespace
 
-void launch_cast(const Call& call, const Tensor& out, const Tensor& x) {
-  launch_map(call, {conversion(out, x), out, std::array{&x}});
-}
-
 void add_map_rows(Table& table) {
   const auto add = [&](const std::string& op, void (*run)(const Call&)) {
     add_rows(table, {.op = op,
@@ -116,11 +93,7 @@ void add_map_rows(Table& table) {
                      .efficiency = {0.5, 0.8},
                      .run = run});
   };
-  for (const experimental::Operator* op : table.operators()) {
-    if (op->formula) add(op->name, run_formula);
-  }
   add("copy", run_copy);
-  add("cast", run_cast);
   add("cache_write_at", run_cache_write);
 }
 

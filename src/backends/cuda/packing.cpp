@@ -1,6 +1,6 @@
 #include "backends/cuda/packing.hpp"
 
-#include "backends/cuda/map.hpp"
+#include "backends/cuda/elementwise.hpp"
 #include "stoker/ops/movement.hpp"
 
 namespace stoker::cuda {

@@ -66,10 +66,17 @@ Vector<Wide<T>, kCount> widen(const Vector<T, kCount>& values) {
 
 template <class T, class W, int kCount>
 Vector<T, kCount> narrow(const Vector<W, kCount>& wide) {
-  Vector<T, kCount> values;
+  if constexpr (kSame<T, bf16> && kCount % 2 == 0) {
+    Vector<u32, kCount / 2> pairs;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) values[i] = narrow<T>(wide[i]);
-  return values;
+    for (int i = 0; i < kCount / 2; ++i) pairs[i] = to_bf16_pair(wide[2 * i], wide[2 * i + 1]);
+    return bit_cast<Vector<T, kCount>>(pairs);
+  } else {
+    Vector<T, kCount> values;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = narrow<T>(wide[i]);
+    return values;
+  }
 }
 
 /// Elements in runs of kCount. `kAligned` promises a step of 1 and whole, aligned runs. It changes

@@ -76,6 +76,17 @@ inline bf16 to_bf16(float x) {
 #endif
 }
 
+/// In one instruction, where there is one.
+inline u32 to_bf16_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return to_bf16(low).bits | u32{to_bf16(high).bits} << 16;
+#endif
+}
+
 inline f8e4m3 to_f8e4m3(float x, bool saturate) {
   const float magnitude = fabsf(x);
   const u32 bits = __float_as_uint(magnitude);

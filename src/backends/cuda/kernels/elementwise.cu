@@ -1,0 +1,113 @@
+// The driver of formulas and casts.
+#include "backends/cuda/kernels/elementwise_arguments.cuh"
+#include "backends/cuda/kernels/primitives.cuh"
+
+namespace stoker::cuda {
+
+/// Input number kNumber, and a thread's runs of it.
+template <int kNumber, class In, Access kAccess>
+struct Source {
+  template <int kCount>
+  struct Runs {
+    template <class Arguments, class At>
+    void fetch(int run, const Arguments& args, const At& at) {
+      const In* first = typed<In>(args.inputs[kNumber], at[kNumber + 1]);
+      if constexpr (kAccess == Access::whole) {
+        held[run] = load<kCount>(first);
+      } else {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) {
+          held[run][i] = first[kAccess == Access::repeated ? 0 : i * args.steps[kNumber + 1]];
+        }
+      }
+    }
+
+    Vector<In, kCount> held[kMostRuns];
+  };
+};
+
+struct Cast {
+  template <class Out, int kCount, class In>
+  static Vector<Out, kCount> apply(const auto&, const Vector<In, kCount>& x) {
+    if constexpr (kSame<Out, In>) {
+      return x;
+    } else {
+      return narrow<Out>(widen(x));
+    }
+  }
+};
+
+struct SaturatingCast {
+  template <class Out, int kCount, class In>
+  static Vector<Out, kCount> apply(const auto&, const Vector<In, kCount>& x) {
+    Vector<Out, kCount> y;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) y[i] = to_f8e4m3(float(widen(x[i])), true);
+    return y;
+  }
+};
+
+/// The host prints `Formula::evaluate`. With kDivides, the last input is an integer divisor.
+template <class Formula, class T, bool kDivides>
+struct Evaluate {
+  template <class Out, int kCount, class... In>
+  static Vector<Out, kCount> apply(const auto& args, const Vector<In, kCount>&... runs) {
+    const T parameters[]{bit_cast<T>(Unsigned<T>(args.parameters[0])),
+                         bit_cast<T>(Unsigned<T>(args.parameters[1]))};
+    Vector<T, kCount> y;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const T x[]{T(widen(runs[i]))...};
+      if (kDivides && x[sizeof...(In) - 1] == 0) *args.fault = Fault::remainder;
+      y[i] = Formula::evaluate(x, parameters);
+    }
+    return narrow<Out>(y);
+  }
+};
+
+/// A thread loads all of its runs before it computes any. They lie a block apart.
+template <class Function, class Out, int kCount, bool kFlat, int kSlots, class... Sources>
+void elementwise(const ElementwiseArguments<kSlots>& args) {
+  const auto place = [&](Index step, const Index* strides) {
+    Offsets<kSlots + 1> at;
+#pragma unroll
+    for (int i = 0; i <= kSlots; ++i) at.of[i] = step * strides[i];
+    return at;
+  };
+  const auto finish = [&]<int kLength>(Index offset, const auto&... x) {
+    store(typed<Out>(args.out, offset), Function::template apply<Out, kLength>(args, x...));
+  };
+  const Index first = Index{blockIdx.x} * args.runs * kMapThreads + threadIdx.x;
+  const int runs = min(Index{args.runs}, ceil_div<Index>(args.walk.count - first, kMapThreads));
+  await_inputs();
+
+  struct : Sources::template Runs<kCount>... {
+  } all;
+  Index targets[kMostRuns];
+#pragma unroll
+  for (int run = 0; run < kMostRuns; ++run) {
+    if (run >= runs) break;
+    const Index step = first + run * kMapThreads;
+    const auto at = kFlat ? place(step, args.walk.axes[0].strides) : locate(args.walk, step);
+    (static_cast<typename Sources::template Runs<kCount>&>(all).fetch(run, args, at), ...);
+    targets[run] = at[0];
+  }
+#pragma unroll
+  for (int run = 0; run < kMostRuns; ++run) {
+    if (run >= runs) break;
+    finish.template operator()<kCount>(
+        targets[run], static_cast<typename Sources::template Runs<kCount>&>(all).held[run]...);
+  }
+
+  if constexpr (kFlat && kCount > 1) {
+    if (first >= args.tail) return;
+    const auto at = place(args.walk.count * kCount + first, args.steps);
+    const auto single = [&](auto source) {
+      source.fetch(0, args, at);
+      return source.held[0];
+    };
+    finish.template operator()<1>(at[0], single(typename Sources::template Runs<1>{})...);
+  }
+}
+
+}  // namespace stoker::cuda
