@@ -84,8 +84,8 @@ std::uint64_t bits_in(DType compute, const Scalar& value) {
   if (compute == DType::f64) return std::bit_cast<std::uint64_t>(value.real());
   if (compute == DType::f32) return std::bit_cast<std::uint32_t>(static_cast<float>(value.real()));
   const bool whole = !value.is_integer() && value.real() >= -0x1p63 && value.real() < 0x1p63;
-  const auto bits = static_cast<std::uint64_t>(whole ? static_cast<std::int64_t>(value.real())
-                                                     : value.integer());
+  const auto bits =
+      static_cast<std::uint64_t>(whole ? static_cast<std::int64_t>(value.real()) : value.integer());
   return compute == DType::i32 ? static_cast<std::uint32_t>(bits) : bits;
 }
 

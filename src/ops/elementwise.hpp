@@ -31,7 +31,7 @@ struct MapCall {
   /// Those that the graph has, all defined, and broadcast to the output.
   std::span<const Tensor* const> inputs;
   const Tensor& out;
-  DType compute;  ///< f32, f64, i32 or i64.
+  DType compute;                                     ///< f32, f64, i32 or i64.
   std::array<std::uint64_t, 2> parameter_bits = {};  ///< In `compute`.
   bool fused;  ///< It is a fused_expr, and not a single operator.
 };

@@ -7,11 +7,6 @@
 
 namespace stoker::ops {
 
-/// The options of fused_expr.
-struct FusedOptions {
-  Formula expr;
-};
-
 std::vector<experimental::Operator> elementwise_operators();
 std::vector<experimental::Operator> cast_operators();
 std::vector<experimental::Operator> movement_operators();

@@ -28,7 +28,9 @@ class Tiles {
  public:
   /// Each operand merges its own axes, so that a broadcast one does not cut the others' runs.
   Tiles(const Tensor& tensor, const LoopNest& all, std::size_t operand, std::byte* buffer)
-      : tensor_(tensor), nest_(all.extents(), {all.strides(operand)}), buffer_{buffer, tensor.dtype()} {}
+      : tensor_(tensor),
+        nest_(all.extents(), {all.strides(operand)}),
+        buffer_{buffer, tensor.dtype()} {}
 
   /// The tile where it lies, or else the buffer.
   [[nodiscard]] std::byte* place(std::int64_t index, std::int64_t count) const {
@@ -85,7 +87,9 @@ class Mapping {
         past_cache_(writes_past_cache(call)) {}
 
   void run(int threads) const {
-    const auto is_array = [&](const Tensor* x) { return x->is_dense() && x->numel() == out_.numel(); };
+    const auto is_array = [&](const Tensor* x) {
+      return x->is_dense() && x->numel() == out_.numel();
+    };
     const bool arrays = out_.is_dense() && std::ranges::all_of(inputs_, is_array);
     const std::int64_t grain = round_up(grain_for(std::ssize(program_.instructions()) / 4), kTile);
     parallel_for(threads, out_.numel(), grain, [&](std::int64_t begin, std::int64_t end, int) {
@@ -139,12 +143,14 @@ bool try_single_step(const ops::MapCall& map) {
   const auto is_array = [&](const Tensor& tensor) {
     return tensor.dtype() == DType::f32 && tensor.is_dense() && tensor.numel() == map.out.numel();
   };
-  if (leaves < 1 || leaves > 3 || map.out.numel() > grain_for(1) || !is_array(map.out)) return false;
+  if (leaves < 1 || leaves > 3 || map.out.numel() > grain_for(1) || !is_array(map.out))
+    return false;
 
   std::array<const float*, 3> arrays{};
   for (std::size_t i = 0; i < leaves; ++i) {
     const Node& leaf = graph.nodes[i];
-    if (leaf.primitive != Primitive::input || !is_array(*map.inputs[leaf.operands[0]])) return false;
+    if (leaf.primitive != Primitive::input || !is_array(*map.inputs[leaf.operands[0]]))
+      return false;
     arrays[i] = static_cast<const float*>(map.inputs[leaf.operands[0]]->data());
   }
   const Node& step = graph.nodes.back();
@@ -156,7 +162,8 @@ bool try_single_step(const ops::MapCall& map) {
 
 [[gnu::noinline]] void run_program(const Call& call, const ops::MapCall& map) {
   std::array<DType, Formula::kMaxInputs> types{};
-  std::ranges::transform(map.inputs, types.begin(), [&](const Tensor* x) { return map.type_of(*x); });
+  std::ranges::transform(map.inputs, types.begin(),
+                         [&](const Tensor* x) { return map.type_of(*x); });
   const FormulaProgram program(map.graph, map.compute, types, map.type_of(map.out),
                                map.parameter_bits);
   Mapping(call, program).run(threads_of(call));

@@ -18,7 +18,8 @@ FormulaProgram::FormulaProgram(const expr::Graph& graph, DType compute,
   std::fill_n(slot_of_.begin(), graph.nodes.size(), -1);
   std::fill_n(uses_.begin(), graph.nodes.size(), 0);
   for (const Node& node : graph.nodes) {
-    for (const int operand : std::span(node.operands).first(arity(node.primitive))) ++uses_[operand];
+    for (const int operand : std::span(node.operands).first(arity(node.primitive)))
+      ++uses_[operand];
   }
   bring(static_cast<int>(graph.nodes.size()) - 1);
   emit(Instruction::write + static_cast<int>(out));
@@ -30,14 +31,16 @@ void FormulaProgram::run(const std::byte* const* inputs, std::byte* out, std::in
 }
 
 void FormulaProgram::emit(int code, int first, int second) {
-  instructions_[length_++] = {static_cast<std::uint8_t>(code),
-                              {static_cast<std::uint8_t>(first), static_cast<std::uint8_t>(second)}};
+  instructions_[length_++] = {
+      static_cast<std::uint8_t>(code),
+      {static_cast<std::uint8_t>(first), static_cast<std::uint8_t>(second)}};
 }
 
 void FormulaProgram::bring(int node) {
   if (in_register_ == node) return;
   auto [primitive, operands, constant] = graph_.nodes[node];
-  if (slot_of_[node] >= 0 || primitive == Primitive::constant || primitive == Primitive::parameter) {
+  if (slot_of_[node] >= 0 || primitive == Primitive::constant ||
+      primitive == Primitive::parameter) {
     emit(Instruction::recall, park(node));
     in_register_ = node;
     return;

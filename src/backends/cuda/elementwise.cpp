@@ -33,70 +33,58 @@ bool comes_whole(const Tensor& operand, const Dims& strides, Index run) {
 /// The elements that fill 16 bytes of the widest operand, if the output can be written so.
 Index run_length(const Mapping& mapping, const LoopNest& nest) {
   std::size_t widest = 1;
-  for (std::size_t i = 0; i < nest.operands(); ++i) widest = std::max(widest, size_of(mapping.types[i]));
+  for (std::size_t i = 0; i < nest.operands(); ++i)
+    widest = std::max(widest, size_of(mapping.types[i]));
   const auto run = static_cast<Index>(16 / widest);
   const bool divides = nest.extents().size() == 1 || nest.extents()[-1] % run == 0;
   return divides && comes_whole(mapping.out, nest.strides(0), run) ? run : 1;
 }
 
-/// All that tells two kernels apart, but the formula's text.
-struct Variant {
-  PerOperand<DType> types;
-  PerOperand<Access> accesses;
-  std::uint8_t inputs;
-  std::uint8_t slots;
-  std::uint8_t run;
-  bool flat;
-  bool saturate;
-};
+// Every launch names its kernel, so these two do without format strings.
 
-Program program_of(const Variant& variant, const ops::MapCall* formula) {
-  std::string function = variant.saturate ? "SaturatingCast" : "Cast";
-  std::string prelude;
-  if (formula) {
-    const DType compute = formula->compute;
-    function = text("Evaluate<Printed, {}, {}>", compute,
-                    is_integer(compute) && formula->graph.uses(expr::Primitive::remainder));
-    prelude = text("struct Printed {{ template <class T> "
-                   "static T evaluate(const T* x, const T* p) {{ {} }} }};",
-                   formula->graph.source(compute));
+std::string function_of(const Mapping& mapping) {
+  const ops::MapCall* formula = mapping.formula;
+  if (formula == nullptr) return mapping.saturate ? "SaturatingCast" : "Cast";
+  const bool divides =
+      is_integer(formula->compute) && formula->graph.uses(expr::Primitive::remainder);
+  return std::string(divides ? "Divide<Printed," : "Evaluate<Printed,")
+      .append(spelling(formula->compute))
+      .append(">");
+}
+
+std::string sources_of(const Mapping& mapping, const LoopNest& nest, Index run) {
+  std::string sources;
+  for (std::size_t i = 0; i < mapping.inputs.size(); ++i) {
+    const Dims& strides = nest.strides(i + 1);
+    const bool whole = run == 1 || comes_whole(*mapping.inputs[i], strides, run);
+    sources.append(i == 0 ? "Source<" : ",Source<").append(1, static_cast<char>('0' + i));
+    sources.append(",").append(spelling(mapping.types[i + 1])).append(",Access::");
+    sources.append(whole ? "whole>" : strides[-1] == 0 ? "repeated>" : "strided>");
   }
-  std::vector<std::string> sources;
-  for (int i = 1; i <= variant.inputs; ++i) {
-    sources.push_back(text("Source<{}, {}, Access({})>", i - 1, spelling(variant.types[i]),
-                           static_cast<int>(variant.accesses[i])));
-  }
-  Program kernel = program("elementwise.cu", "elementwise", function, variant.types[0], variant.run,
-                           variant.flat, variant.slots, join(sources));
-  kernel.prelude = prelude;
-  return kernel;
+  return sources;
 }
 
 template <int kSlots>
 void launch_with_slots(const Call& call, const Mapping& mapping) {
   const LoopNest nest = LoopNest::elements(mapping.out, mapping.inputs);
   const Index run = run_length(mapping, nest);
-  Variant variant{.types = mapping.types,
-                  .accesses = {},
-                  .inputs = static_cast<std::uint8_t>(mapping.inputs.size()),
-                  .slots = kSlots,
-                  .run = static_cast<std::uint8_t>(run),
-                  .flat = run > 1 && nest.extents().size() == 1,
-                  .saturate = mapping.saturate};
+  const bool flat = run > 1 && nest.extents().size() == 1;
+  Program kernel = program("elementwise.cu", "elementwise", function_of(mapping), mapping.types[0],
+                           run, flat, kSlots, sources_of(mapping, nest, run));
   ElementwiseArguments<kSlots> args{.out = mapping.out.data(),
                                     .fault = device_of(call).fault(),
                                     .tail = static_cast<int>(nest.count() % run),
                                     .steps = {1},
                                     .walk = walk_of<kSlots + 1>(nest, run)};
   for (std::size_t i = 0; i < mapping.inputs.size(); ++i) {
-    const Dims& strides = nest.strides(i + 1);
     args.inputs[i] = mapping.inputs[i]->data();
-    args.steps[i + 1] = strides[-1];
-    if (run > 1 && !comes_whole(*mapping.inputs[i], strides, run)) {
-      variant.accesses[i + 1] = strides[-1] == 0 ? Access::repeated : Access::strided;
-    }
+    args.steps[i + 1] = nest.strides(i + 1)[-1];
   }
-  if (mapping.formula) std::ranges::copy(mapping.formula->parameter_bits, args.parameters);
+  if (const ops::MapCall* formula = mapping.formula) {
+    std::ranges::copy(formula->parameter_bits, args.parameters);
+    kernel.prelude = "struct Printed { template <class T> static T of(const T* x, const T* p) { " +
+                     formula->graph.source(formula->compute) + " } };";
+  }
 
   // A small call ends soonest when it is spread thin.
   const Index blocks_to_fill = Index{8} * device_of(call).gpu().multiprocessors();
@@ -104,7 +92,7 @@ void launch_with_slots(const Call& call, const Mapping& mapping) {
       std::clamp<Index>(args.walk.count / (kMapThreads * blocks_to_fill), 1, kMostRuns));
   const Index blocks = std::max<Index>(ceil_div(args.walk.count, args.runs * kMapThreads), 1);
   require(blocks <= Grid::kMaxBlocks, "{} elements are more than a launch covers", nest.count());
-  launch(call, program_of(variant, mapping.formula), {blocks, kMapThreads}, args);
+  launch(call, kernel, {blocks, kMapThreads}, args);
 }
 
 void launch_map(const Call& call, const Mapping& mapping) {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "backends/cuda/cublas.hpp"
-#include "backends/cuda/families.hpp"
 #include "backends/cuda/elementwise.hpp"
+#include "backends/cuda/families.hpp"
 #include "backends/cuda/packing.hpp"
 #include "backends/cuda/products.hpp"
 #include "ops/quant.hpp"

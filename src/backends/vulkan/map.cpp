@@ -34,7 +34,7 @@ std::string print(const expr::Graph& graph, DType compute) {
       value += text("t{}{}", operands.at(n), n + 1 < arity(primitive) ? ", " : ")");
     }
     if (primitive == expr::Primitive::input) value = text("x[{}]", operands[0]);
-    if (primitive == expr::Primitive::constant) value = print_constant(constant, compute);
+    if (primitive == expr::Primitive::constant) value = print_constant(constant.real(), compute);
     body += text("T t{} = {}; ", i, value);
   }
   return text("{}return t{};", body, graph.nodes.size() - 1);

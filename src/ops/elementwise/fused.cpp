@@ -87,10 +87,12 @@ Samples fused_samples(const Signature& dtypes) {
   Samples samples{
       fused_sample("mul(silu(x0), add(x1, 0.5))", {batched(x({3, 700})), batched(x({3, 700}))}),
       fused_sample("sub(mul(relu(x0), x2), tanh(x1))", {x({4, 9}), x({9}), x({4, 1})}),
-      fused_sample("where(x0, clamp(x1, max=0.5), mul(x2, le(x1, pow_int(x1, 3))))",
-                   {index_input(DType::u8, {2, 48}, 3), x({48}), random_input(DType::boolean, {48})}),
+      fused_sample(
+          "where(x0, clamp(x1, max=0.5), mul(x2, le(x1, pow_int(x1, 3))))",
+          {index_input(DType::u8, {2, 48}, 3), x({48}), random_input(DType::boolean, {48})}),
       fused_sample("x0", {x({5}), x({2, 1})}), fused_sample("2.5", {x({17})})};
-  if (dtypes[0] == DType::f32) samples.push_back(sample({x({200})}, FusedOptions{rounding_chain()}));
+  if (dtypes[0] == DType::f32)
+    samples.push_back(sample({x({200})}, FusedOptions{rounding_chain()}));
   return samples;
 }
 
@@ -119,8 +121,9 @@ Operator fused_expr() {
   }
   return {
       .name = "fused_expr",
-      .summary = "A formula over the broadcast inputs, in one pass that rounds only the result. "
-                 "The inputs share a float dtype, or are masks",
+      .summary =
+          "A formula over the broadcast inputs, in one pass that rounds only the result. "
+          "The inputs share a float dtype, or are masks",
       .inputs = inputs,
       .parameters = {parameter("expr", &FusedOptions::expr)},
       .make_options = make_options<FusedOptions>,
@@ -139,7 +142,7 @@ Operator fused_expr() {
       .benchmarks =
           [](const Signature& t) {
             const Formula eight = fuse([](const Expr& a, const Expr& b) {
-              return minimum(-abs(relu((a + b) * 0.5 - 0.25) * b), 2) ;
+              return minimum(-abs(relu((a + b) * 0.5 - 0.25) * b), 2);
             });
             return elementwise_benchmarks({t[0], t[0]},
                                           std::make_shared<FusedOptions>(FusedOptions{eight}));

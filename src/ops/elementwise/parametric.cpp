@@ -199,7 +199,9 @@ Operator pow_int() {
 }
 
 /// Any byte but 0 is true.
-SampleInput byte_mask(const Dims& shape) { return fixed_input(DType::u8, shape, {0, 2, 255, 0, 1}); }
+SampleInput byte_mask(const Dims& shape) {
+  return fixed_input(DType::u8, shape, {0, 2, 255, 0, 1});
+}
 
 Samples where_samples(const Signature& dtypes) {
   const DType t = dtypes[0];
@@ -212,8 +214,8 @@ Samples where_samples(const Signature& dtypes) {
 }
 
 Operator where() {
-  const Formula formula =
-      fuse([](const Expr& mask, const Expr& a, const Expr& b) { return stoker::where(mask, a, b); });
+  const Formula formula = fuse(
+      [](const Expr& mask, const Expr& a, const Expr& b) { return stoker::where(mask, a, b); });
   return {
       .name = "where",
       .summary = "a where the mask is set, else b",
@@ -239,11 +241,12 @@ Operator where() {
 Samples masked_fill_samples(const Signature& dtypes) {
   const DType t = dtypes[0];
   const SampleInput specials = fixed_input(t, {4, 48}, special_values(t));
-  return {sample({batched(random_input(t, {5, 67})), batched(random_input(DType::boolean, {5, 67}))},
-                 MaskedFillOptions{-1.7}),
-          sample({specials, byte_mask({48})}, MaskedFillOptions{-static_cast<double>(kInfinity)}),
-          sample({specials, byte_mask({4, 1})}, MaskedFillOptions{(1LL << 60) + 259}),
-          sample({random_input(t, {0, 3}), byte_mask({})}, MaskedFillOptions{0})};
+  return {
+      sample({batched(random_input(t, {5, 67})), batched(random_input(DType::boolean, {5, 67}))},
+             MaskedFillOptions{-1.7}),
+      sample({specials, byte_mask({48})}, MaskedFillOptions{-static_cast<double>(kInfinity)}),
+      sample({specials, byte_mask({4, 1})}, MaskedFillOptions{(1LL << 60) + 259}),
+      sample({random_input(t, {0, 3}), byte_mask({})}, MaskedFillOptions{0})};
 }
 
 Operator masked_fill() {
@@ -282,8 +285,8 @@ Operator masked_fill() {
       .samples = masked_fill_samples,
       .benchmarks =
           [](const Signature& t) {
-            return elementwise_benchmarks({t[0], DType::boolean},
-                                          std::make_shared<MaskedFillOptions>(MaskedFillOptions{1}));
+            return elementwise_benchmarks(
+                {t[0], DType::boolean}, std::make_shared<MaskedFillOptions>(MaskedFillOptions{1}));
           },
   };
 }

@@ -14,7 +14,9 @@ constexpr bool takes_integers(Domain domain) { return domain < Domain::real; }
 
 /// For the exact values of elementwise.def, which may come as `WideInteger`.
 template <class T>
-bool is_nan(T x) { return std::isnan(static_cast<Exact>(x)); }
+bool is_nan(T x) {
+  return std::isnan(static_cast<Exact>(x));
+}
 
 /// An entry of elementwise.def. A unary operator's exact value ignores its second argument.
 struct Entry {
@@ -39,14 +41,20 @@ constexpr decltype(Entry::exact_on_integers) on_integers(Function exact) {
 }
 
 #define STOKER_ENTRY(name, domain, summary, traced, exact, ...) \
-  {#name, {__VA_ARGS__}, Domain::domain, summary, traced, exact, on_integers<Domain::domain>(exact)},
-#define STOKER_UNARY(name, domain, summary, formula, exact)                               \
-  STOKER_ENTRY(                                                                           \
+  {#name,                                                       \
+   {__VA_ARGS__},                                               \
+   Domain::domain,                                              \
+   summary,                                                     \
+   traced,                                                      \
+   exact,                                                       \
+   on_integers<Domain::domain>(exact)},
+#define STOKER_UNARY(name, domain, summary, formula, exact)                              \
+  STOKER_ENTRY(                                                                          \
       name, domain, summary, [](std::span<const Expr> x) { return stoker::name(x[0]); }, \
       []<class T>(T x, T) -> T { return exact; }, "x")
 // NOLINTBEGIN(bugprone-macro-parentheses): a and b are names to declare
-#define STOKER_BINARY(name, a, b, domain, summary, formula, exact)                              \
-  STOKER_ENTRY(                                                                                 \
+#define STOKER_BINARY(name, a, b, domain, summary, formula, exact)                             \
+  STOKER_ENTRY(                                                                                \
       name, domain, summary, [](std::span<const Expr> x) { return stoker::name(x[0], x[1]); }, \
       []<class T>(T a, T b) -> T { return static_cast<T>(exact); }, #a, #b)
 // NOLINTEND(bugprone-macro-parentheses)
@@ -127,8 +135,8 @@ Operator record_of(const Entry& entry) {
             outputs[0] = {compares ? DType::boolean : call.input(0).dtype(),
                           broadcast_of_inputs(call)};
           },
-      .formula = [traced = Formula(arity, entry.traced)](
-                     const Call&) { return BoundFormula{traced}; },
+      .formula = [traced =
+                      Formula(arity, entry.traced)](const Call&) { return BoundFormula{traced}; },
       .reference = [&entry](Inputs inputs, const void*,
                             Outputs outputs) { evaluate(entry, inputs, outputs[0]); },
       .error_limit = entry.domain == Domain::activation ? sixteen_ulps : four_ulps,

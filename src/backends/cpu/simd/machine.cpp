@@ -180,7 +180,7 @@ HWY_NOINLINE void run_blocks(const FormulaProgram& program, const std::byte* con
       case writing(DType::u8):
       case writing(DType::i8):
       case writing(DType::boolean): finish(std::uint8_t{}); break;
-      // clang-format on
+        // clang-format on
 
       default: {
         // The longer primitives would swell this loop, and gain little by staying in registers.

@@ -119,9 +119,8 @@ struct Logarithm {
 
   /// log x, plus a small `correction`.
   [[nodiscard]] HWY_INLINE Floats value(Floats correction) const {
-    const Floats series =
-        polynomial(rest, -0.499999911F, 0.333339512F, -0.250017554F, 0.199620724F, -0.165705085F,
-                   0.149179742F, -0.143075213F, 0.087348409F);
+    const Floats series = polynomial(rest, -0.499999911F, 0.333339512F, -0.250017554F, 0.199620724F,
+                                     -0.165705085F, 0.149179742F, -0.143075213F, 0.087348409F);
     const Floats small =
         hn::MulAdd(series * rest, rest, hn::MulAdd(exponent, splat(kLn2Low), correction));
     return hn::MulAdd(exponent, splat(kLn2High), rest + small);
@@ -156,7 +155,8 @@ HWY_NOINLINE V each_lane(Function function, V x, More... more) {
   };
   auto results = lanes_of(x);
   [&](const auto&... others) {
-    for (std::size_t i = 0; i < results.size(); ++i) results[i] = function(results[i], others[i]...);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      results[i] = function(results[i], others[i]...);
   }(lanes_of(more)...);
   return load(results.data());
 }

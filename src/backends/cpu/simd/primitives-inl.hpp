@@ -62,10 +62,9 @@ HWY_INLINE Floats erf(Floats x) {
 }
 
 HWY_INLINE Floats normal_cdf(Floats x) {
-  const Floats tail =
-      exp2(polynomial(hn::Abs(x), -1.0F, -1.15111315F, -0.459144831F, -0.0526782833F,
-                      0.00731639471F, -0.000325018627F, -0.000109988738F, 2.35989901e-05F,
-                      -1.53315978e-06F));
+  const Floats tail = exp2(polynomial(hn::Abs(x), -1.0F, -1.15111315F, -0.459144831F,
+                                      -0.0526782833F, 0.00731639471F, -0.000325018627F,
+                                      -0.000109988738F, 2.35989901e-05F, -1.53315978e-06F));
   return hn::IfThenElse(x < splat(0.0F), tail, splat(1.0F) - tail);
 }
 

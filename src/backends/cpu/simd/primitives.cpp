@@ -43,7 +43,8 @@ constexpr auto table_of(std::index_sequence<kIndex...> /*primitives*/) {
 
 template <class T>
 constexpr auto kFunctions = table_of<T>(
-    std::make_index_sequence<static_cast<std::size_t>(expr::last_primitive(dtype_of<T>())) + 1 - kFirst>());
+    std::make_index_sequence<static_cast<std::size_t>(expr::last_primitive(dtype_of<T>())) + 1 -
+                             kFirst>());
 
 }  // namespace
 }  // namespace stoker::cpu::HWY_NAMESPACE

@@ -4,6 +4,9 @@
 
 namespace stoker::cuda {
 
+/// How a thread reads its run of an input.
+enum class Access { whole, repeated, strided };
+
 /// Input number kNumber, and a thread's runs of it.
 template <int kNumber, class In, Access kAccess>
 struct Source {
@@ -47,8 +50,8 @@ struct SaturatingCast {
   }
 };
 
-/// The host prints `Formula::evaluate`. With kDivides, the last input is an integer divisor.
-template <class Formula, class T, bool kDivides>
+/// The host prints `Formula::of`.
+template <class Formula, class T, bool kDivides = false>
 struct Evaluate {
   template <class Out, int kCount, class... In>
   static Vector<Out, kCount> apply(const auto& args, const Vector<In, kCount>&... runs) {
@@ -59,11 +62,15 @@ struct Evaluate {
     for (int i = 0; i < kCount; ++i) {
       const T x[]{T(widen(runs[i]))...};
       if (kDivides && x[sizeof...(In) - 1] == 0) *args.fault = Fault::remainder;
-      y[i] = Formula::evaluate(x, parameters);
+      y[i] = Formula::of(x, parameters);
     }
     return narrow<Out>(y);
   }
 };
+
+/// The last input is an integer divisor.
+template <class Formula, class T>
+using Divide = Evaluate<Formula, T, true>;
 
 /// A thread loads all of its runs before it computes any. They lie a block apart.
 template <class Function, class Out, int kCount, bool kFlat, int kSlots, class... Sources>

@@ -4,9 +4,6 @@
 
 namespace stoker::cuda {
 
-/// How a thread reads its run of an input.
-enum class Access : unsigned char { whole, repeated, strided };
-
 inline constexpr int kMapThreads = 256;
 /// The runs that a thread may have in flight. One each does not fill a large GPU's memory bus.
 inline constexpr int kMostRuns = 4;
@@ -17,10 +14,10 @@ struct ElementwiseArguments {
   const void* inputs[kSlots];
   unsigned long long parameters[2];
   Fault* fault;
-  int runs;                  ///< For each thread.
-  int tail;                  ///< Elements past the last run, on a walk of one axis.
-  Index steps[kSlots + 1];   ///< Between the elements of a run.
-  Walk<kSlots + 1> walk;     ///< Over runs.
+  int runs;                 ///< For each thread.
+  int tail;                 ///< Elements past the last run, on a walk of one axis.
+  Index steps[kSlots + 1];  ///< Between the elements of a run.
+  Walk<kSlots + 1> walk;    ///< Over runs.
 };
 
 }  // namespace stoker::cuda
