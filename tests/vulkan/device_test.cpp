@@ -79,6 +79,15 @@ TEST_F(Vulkan, SubgroupRowsKeepTheirGuarantees) {
   expect_verified(open(), rows);
 }
 
+/// A software device would otherwise never run what a GPU does, which may also flush subnormals.
+TEST_F(Vulkan, TailoredElementwiseShadersKeepTheirGuarantees) {
+  adapter.tailors_shaders = true;
+  adapter.keeps_f32_subnormals = adapter.keeps_f64_subnormals = false;
+  expect_verified(open(), {"mul map bf16, bf16, bf16", "exp map f32, f32", "floor map f64, f64",
+                           "lt map f16, f16, bool", "abs map i8, i8", "where map i16, i16, i16",
+                           "cast map f32, f16", "cast map i64, f8e4m3"});
+}
+
 TEST_F(Vulkan, SplitsWorkToFitLowLimits) {
   adapter.max_workgroups = 3;
   adapter.max_push_bytes = 128;

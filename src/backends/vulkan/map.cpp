@@ -1,90 +1,153 @@
 // Rows that run on the elementwise driver.
 #include <algorithm>
-#include <bit>
+#include <cstdlib>
 
 #include "backends/vulkan/families.hpp"
 #include "backends/vulkan/shader.hpp"
-#include "expr/graph.hpp"
+#include "ops/elementwise.hpp"
 #include "ops/movement.hpp"
 
 namespace stoker::vulkan {
 namespace {
 
+/// Below this many elements a launch costs more than the work, however that is done.
+constexpr Index kLarge = Index{1} << 17;
+constexpr Index kAccessBytes = 16;
+
+constexpr auto kInputNames =
+    std::to_array<std::string_view>({"X0", "X1", "X2", "X3", "X4", "X5", "X6", "X7"});
+static_assert(kInputNames.size() == Formula::kMaxInputs);
+
+/// INPUT(i), for each number of inputs.
+const std::string& choice_among(std::size_t inputs) {
+  static const auto kChoices = [] {
+    std::array<std::string, kInputNames.size()> choices{"X0"};
+    for (std::size_t i = 1; i < choices.size(); ++i) {
+      choices[i] = text("((i) == {0} ? X{0} : {1})", i, choices[i - 1]);
+    }
+    return choices;
+  }();
+  return kChoices.at(inputs - 1);
+}
+
 struct Mapping {
   const Tensor& out;
-  std::span<const Tensor* const> inputs;  ///< All defined, and of one dtype.
-  const expr::Graph* formula = nullptr;   ///< A copy or a cast if there is none.
+  std::span<const Tensor* const> inputs;
+  const ops::MapCall* formula = nullptr;  ///< A copy or a cast if there is none.
+  bool may_flush = false;
   const ops::CacheWriteCall* write = nullptr;
   bool saturate = false;
+
+  [[nodiscard]] const Tensor& operand(std::size_t i) const { return i == 0 ? out : *inputs[i - 1]; }
+  [[nodiscard]] DType type_of(const Tensor& x) const {
+    return formula ? formula->type_of(x) : x.dtype();
+  }
 };
 
-/// By its bits, since GLSL has no literal for some values and rounds others to f32.
-std::string print_constant(double value, DType compute) {
-  if (compute == DType::i64) return text("{}l", static_cast<Index>(value));
-  if (compute == DType::f64) return text("from_bits({}ul)", std::bit_cast<std::uint64_t>(value));
-  return text("from_bits({}u)", std::bit_cast<std::uint32_t>(static_cast<float>(value)));
-}
-
-std::string print(const expr::Graph& graph, DType compute) {
-  std::string body;
-  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
-    const auto& [primitive, operands, constant] = graph.nodes[i];
-    std::string value = text("op_{}(", primitive);
-    for (int n = 0; n < arity(primitive); ++n) {
-      value += text("t{}{}", operands.at(n), n + 1 < arity(primitive) ? ", " : ")");
-    }
-    if (primitive == expr::Primitive::input) value = text("x[{}]", operands[0]);
-    if (primitive == expr::Primitive::constant) value = print_constant(constant.real(), compute);
-    body += text("T t{} = {}; ", i, value);
-  }
-  return text("{}return t{};", body, graph.nodes.size() - 1);
-}
-
-/// How many elements a thread takes at once.
+/// How many elements a thread can take with one access to each operand. An input may also repeat
+/// one element, and the last run of a single loop may be cut short.
 Index run_length(const Mapping& mapping, const LoopNest& nest) {
+  Index run = kAccessBytes;
+  for (std::size_t i = 0; i < nest.operands(); ++i) {
+    if (nest.strides(i)[-1] == 0) continue;
+    run = std::min(run, kAccessBytes / static_cast<Index>(size_of(mapping.operand(i).dtype())));
+  }
+  const auto whole = [run](Index elements) { return (elements & (run - 1)) == 0; };
+  bool possible = nest.extents().size() == 1 ? nest.count() >= run : whole(nest.extents()[-1]);
+  for (std::size_t i = 0; i < nest.operands() && possible; ++i) {
+    const Tensor& operand = mapping.operand(i);
+    const Dims& strides = nest.strides(i);
+    possible = strides[-1] == 0 ||
+               (strides[-1] == 1 && gpu::aligned(operand.data(), run * size_of(operand.dtype())) &&
+                std::all_of(strides.begin(), strides.end() - 1, whole));
+  }
+  return possible && (mapping.write == nullptr || whole(mapping.write->step)) ? run : 1;
+}
+
+/// With room for the threads that start past the end.
+bool counts_in_32_bits(const LoopNest& nest) {
+  constexpr Index kLimit = (Index{1} << 31) - (Index{1} << 16);
+  bool fits = nest.count() < kLimit;
+  for (std::size_t i = 0; i < nest.operands(); ++i) {
+    Index reach = 0;
+    for (int axis = 0; axis < nest.extents().size(); ++axis) {
+      reach += (nest.extents()[axis] - 1) * std::abs(nest.strides(i)[axis]);
+    }
+    fits = fits && reach < kLimit;
+  }
+  return fits;
+}
+
+void describe_formula(Shader& shader, const ops::MapCall& formula) {
+  const DType compute = formula.compute;
+  const char* integers = compute == DType::i32 ? "int" : "Index";
+  shader.define("COMPUTE", is_integer(compute) ? integers : "Real");
+  shader.define("INTEGERS", is_integer(compute)).define("FORMULA", formula.graph.source(compute));
+  if (formula.graph.uses(expr::Primitive::parameter)) {
+    const auto [first, second] = formula.parameter_bits;
+    shader.define("PARAMETERS", true);
+    shader.indices("parameters", std::array{static_cast<Index>(first), static_cast<Index>(second)});
+  }
+  if (is_integer(compute) && formula.graph.uses(expr::Primitive::remainder)) {
+    shader.may_report(gpu::Fault::remainder);
+  }
+}
+
+void describe_cast(Shader& shader, const Mapping& mapping) {
   const DType from = mapping.inputs[0]->dtype();
   const DType to = mapping.out.dtype();
-  const auto narrow = [](DType dtype) { return is_float(dtype) && dtype != DType::f64; };
-  const bool copies = mapping.formula == nullptr && from == to;
-  const Index run = copies ? static_cast<Index>(16 / size_of(to)) : 4;
-  const bool possible = (copies || (narrow(from) && narrow(to))) &&
-                        (mapping.write == nullptr || mapping.write->step % run == 0) &&
-                        gpu::moves_in_runs(nest, mapping.out, mapping.inputs, run);
-  return possible ? run : 1;
+  const auto narrow = [](DType dtype) { return is_half(dtype) || dtype == DType::f32; };
+  if (from != to && narrow(from) && narrow(to)) {
+    shader.define("COMPUTE", "Real").define("INTEGERS", false).define("FORMULA", "return x[0];");
+  } else {
+    shader.define("FORMULA", "return convert_bits(x[0], X0.type, Y.type, args.saturate != 0);");
+    shader.integer("saturate", mapping.saturate ? 1 : 0);
+  }
 }
 
 void dispatch_map(const Call& call, const Mapping& mapping) {
   const LoopNest nest = LoopNest::elements(mapping.out, mapping.inputs);
-  const Index run = run_length(mapping, nest);
-  const DType compute = accumulator_of(mapping.out.dtype());
-  Shader shader(
-      call, "map.comp",
-      {.in_f64 = mapping.formula != nullptr && compute == DType::f64, .any_dtypes = run == 1});
-  shader.define("ALIGNED", run > 1).writes("Y", mapping.out).walk(nest, run);
-  std::string choice;
+  const bool large = nest.count() >= kLarge;
+  const bool tailors = gpu_of(call).adapter.tailors_shaders && counts_in_32_bits(nest);
+  const Index run = tailors ? run_length(mapping, nest) : 1;
+  const bool in_runs = run > 1 || (tailors && large);
+
+  Shader shader(call, "map.comp",
+                {.in_f64 = mapping.formula && mapping.formula->compute == DType::f64,
+                 .any_dtypes = !in_runs,
+                 .may_flush = mapping.may_flush});
+  shader.writes("Y", mapping.out, mapping.type_of(mapping.out)).walk(nest, run);
+  int repeats = 0;
   for (std::size_t i = 0; i < mapping.inputs.size(); ++i) {
-    shader.reads(text("X{}", i), *mapping.inputs[i]);
-    choice += i + 1 < mapping.inputs.size() ? text("(i) == {0} ? X{0} : ", i) : text("X{}", i);
+    shader.reads(kInputNames.at(i), *mapping.inputs[i], mapping.type_of(*mapping.inputs[i]));
+    if (run > 1 && nest.strides(i + 1)[-1] == 0) repeats |= 1 << i;
   }
-  shader.define("INPUTS", mapping.inputs.size()).define("INPUT(i)", text("({})", choice));
+  shader.define("INPUTS", mapping.inputs.size());
+  shader.define("INPUT(i)", choice_among(mapping.inputs.size()));
   if (mapping.formula) {
-    shader.define("FORMULA", print(*mapping.formula, compute));
-    shader.define("INTEGERS", compute == DType::i64);
+    describe_formula(shader, *mapping.formula);
   } else {
-    shader.define("CONVERTS", run > 1 && mapping.out.dtype() != mapping.inputs[0]->dtype());
-    shader.integer("saturate", mapping.saturate ? 1 : 0);
+    describe_cast(shader, mapping);
   }
   if (const ops::CacheWriteCall* write = mapping.write) {
     shader.reads("POSITION", write->pos).may_report(gpu::Fault::cache_write_at);
     shader.index("position_step", write->step).index("last_position", write->last_position);
     shader.writes("WHOLE", call.output());  // The position is not known here.
   }
-  shader.cover(nest.count() / run);
+  // Memory's latency is hidden only with several loads in flight from each thread.
+  const Index steps = !in_runs || !large ? 1 : run > 1 ? 2 : 4;
+  if (in_runs) {
+    shader.define("RUN", run).define("STEPS", steps).define("REPEATS", repeats);
+    shader.integer("tail", nest.count() % run);
+  }
+  shader.cover(ceil_div(nest.count(), run * steps));
 }
 
+template <bool kFlushingIsHarmless>
 void run_formula(const Call& call) {
-  const expr::Graph& graph = call.op->formula(call).formula.graph();
-  dispatch_map(call, {call.output(), call.inputs.first(graph.inputs), &graph});
+  const ops::MapCall formula(call);
+  const bool lenient = formula.fused && call.contract.precision != Precision::strict;
+  dispatch_map(call, {formula.out, formula.inputs, &formula, kFlushingIsHarmless || lenient});
 }
 
 void run_copy(const Call& call) { dispatch_cast(call, call.output(), call.input(0)); }
@@ -98,6 +161,17 @@ void run_cast(const Call& call) {
 void run_cache_write(const Call& call) {
   const ops::CacheWriteCall write(call);
   dispatch_map(call, {.out = write.block, .inputs = call.inputs.subspan(1, 1), .write = &write});
+}
+
+Decline computes_in_f64(const Call& call) {
+  if (gpu_of(call).adapter.has_f64) return nullptr;
+  return call.op->formula(call).moves_bits ? nullptr : needs_f64(call);
+}
+
+/// Nothing in one can make a subnormal matter, beside the absolute error that it is allowed.
+bool is_activation(const experimental::Operator& op) {
+  return op.inputs.size() == 1 && op.parameters.empty() && op.error_limit &&
+         op.error_limit(op.signatures.front()).absolute > 0;
 }
 
 }  // namespace
@@ -119,7 +193,8 @@ void add_map_rows(Table& table) {
                      .run = run});
   };
   for (const experimental::Operator* op : table.operators()) {
-    if (op->formula) add(op->name, needs_f64, run_formula);
+    if (!op->formula) continue;
+    add(op->name, computes_in_f64, is_activation(*op) ? run_formula<true> : run_formula<false>);
   }
   add("copy", nullptr, run_copy);
   add("cast", nullptr, run_cast);

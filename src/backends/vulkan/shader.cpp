@@ -209,7 +209,7 @@ std::string Shader::source() const {
   head += text("#define FLUSHES {:d}\n#define FUSES {:d}\n#define ROUNDS_F16 {:d}\n",
                !keeps_subnormals && !options_.may_flush, adapter.fuses, rounds_f16);
   // A software driver takes many times as long to compile unrolled loops, and gains little.
-  if (adapter.info.software) head += "#define unroll dont_unroll\n";
+  if (adapter.info.software) head += "#define SOFTWARE\n#define unroll dont_unroll\n";
   if (rounds_f16) {
     head += "#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require\n";
     head += kTiesToEven.on(16) + kKeepSubnormals.on(16) + kKeepSpecialValues.on(16);

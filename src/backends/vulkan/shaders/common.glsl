@@ -106,7 +106,9 @@ uint narrow_to_half(float value, int type) {
 }
 
 uint narrow_to_halves(vec2 values, int type) {
-  if (type == BF16) return rounded_to_bf16(values.x) >> 16 | (rounded_to_bf16(values.y) & 0xffff0000u);
+  if (type == BF16) {
+    return rounded_to_bf16(values.x) >> 16 | (rounded_to_bf16(values.y) & 0xffff0000u);
+  }
 #if ROUNDS_F16
   return packFloat2x16(f16vec2(values));
 #else
@@ -195,7 +197,9 @@ void locate(Offset step) {
     const Offset extent = Offset(args.extents[axis]);
     const Offset outer = axis + 1 < RANK ? steps_outside(step, extent) : 0;
     const Offset position = step - outer * extent;
-    [[unroll]] for (int i = 0; i < WALKERS; ++i) at[i] += position * Offset(args.strides[axis * WALKERS + i]);
+    [[unroll]] for (int i = 0; i < WALKERS; ++i) {
+      at[i] += position * Offset(args.strides[axis * WALKERS + i]);
+    }
     step = outer;
   }
 }
