@@ -54,7 +54,7 @@ void expect_within(double ulps, Primitive primitive, double (*exact)(double)) {
 TEST_P(Primitives, Exp) { expect_within(2, Primitive::exp, std::exp); }
 TEST_P(Primitives, Tanh) { expect_within(3, Primitive::tanh, std::tanh); }
 TEST_P(Primitives, Log1p) { expect_within(3, Primitive::log1p, std::log1p); }
-TEST_P(Primitives, Erfc) { expect_within(8, Primitive::erfc, std::erfc); }
+TEST_P(Primitives, Erf) { expect_within(4, Primitive::erf, std::erf); }
 
 TEST_P(Primitives, F16ConversionsMatchTheScalarOnes) {
   const std::vector<float> x = all_kinds_of_float();

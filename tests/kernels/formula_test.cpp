@@ -44,12 +44,13 @@ TEST_P(Formulas, AreNotRewrittenInWaysThatChangeSpecialValues) {
 TEST(Tracing, SharesRepeatedSteps) {
   const Formula traced = fuse([](const auto& a) { return exp(a) * exp(a); });
   EXPECT_EQ(traced.graph().nodes.size(), 3U);
-  EXPECT_EQ(traced.graph().source, Formula::parse("mul(exp(x0), exp(x0))").graph().source);
+  EXPECT_EQ(traced.graph().source(DType::f32),
+            Formula::parse("mul(exp(x0), exp(x0))").graph().source(DType::f32));
 }
 
 TEST(Tracing, RefusesTextThatIsNoFormula) {
-  EXPECT_REFUSED("'cosh' is not an elementwise operator", Formula::parse("cosh(x0)"));
-  EXPECT_REFUSED("add takes 2 arguments, got 1", Formula::parse("add(x0)"));
+  EXPECT_REFUSED("there is no operator 'cosh'", Formula::parse("cosh(x0)"));
+  EXPECT_REFUSED("add: expected 2 inputs, got 1", Formula::parse("add(x0)"));
   EXPECT_REFUSED("expected ')' to close neg", Formula::parse("neg(x0"));
   EXPECT_REFUSED("goes on after its end: '+ 1'", Formula::parse("x0 + 1"));
   EXPECT_REFUSED("expected an input, a number or a call, got ''", Formula::parse(""));
