@@ -34,7 +34,7 @@ Samples embedding_samples(const Signature& dtypes, std::int64_t rows, std::int64
   ids.batched = !ids_shape.empty();
   if (dtypes[0] == dtypes[1]) return {{{random_input(dtypes[0], {rows, width}), ids}}};
   Samples samples;
-  for (const Format format : kFormats) {
+  for (const Format format : formats_sampled(dtypes[1], kFloats)) {
     samples.push_back(
         sample({quantised_input(format, rows, width), ids}, EmbeddingOptions{format, dtypes[1]}));
   }

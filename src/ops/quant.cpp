@@ -20,41 +20,59 @@ void infer_quantize(const Call& call, std::span<TensorSpec> outputs) {
   outputs[0].shape[-1] = x.shape()[-1] / weights * bytes;
 }
 
-/// The squared error of rounding a group to evenly spaced levels that just span it.
-Exact plain_rounding_error(std::span<const Exact> group, Format format) {
+/// The values that a group would be rounded to with no search: they just span it.
+std::vector<Exact> plain_levels(std::span<const Exact> group, const quant::Layout& layout) {
   const auto [lowest, highest] = std::ranges::minmax(group);
   const Exact extreme = -lowest > highest ? lowest : highest;
-  const Exact levels = format == Format::q8_0 ? 255 : format == Format::q6_k ? 64 : 16;
-  const Exact origin = format == Format::q4_k ? std::min<Exact>(lowest, 0) : extreme;
-  const Exact step = format == Format::q4_k ? (highest - origin) / (levels - 1)
-                                            : -extreme / std::floor(levels / 2);
+  const int least = std::max(layout.has_book() ? layout.book[0] : layout.codes.lowest(), -127);
+  Exact origin = 0;
+  Exact step = 0;
+  if (layout.affine) {
+    origin = layout.has_steps() ? std::min<Exact>(lowest, 0) : lowest;
+    step = (highest - origin) / layout.codes.highest();
+  } else if (layout.d_type == quant::ScaleType::power_of_two) {
+    step = std::exp2(std::floor(std::log2(std::abs(extreme))) - 3);
+  } else {
+    step = extreme / least;
+  }
+  std::vector<Exact> levels;
+  for (int code = layout.codes.lowest(); code <= layout.codes.highest(); ++code) {
+    levels.push_back(origin + step * (layout.has_book() ? layout.book[code] : code));
+  }
+  return levels;
+}
+
+Exact plain_rounding_error(std::span<const Exact> group, const quant::Layout& layout) {
+  const std::vector<Exact> levels = plain_levels(group, layout);
   Exact error = 0;
   for (const Exact x : group) {
-    const Exact code = step == 0 ? 0 : std::min(std::round((x - origin) / step), levels - 1);
-    error += std::pow(origin + code * step - x, 2);
+    const auto distance = [x](Exact level) { return std::abs(level - x); };
+    error += std::pow(distance(std::ranges::min(levels, {}, distance)), 2);
   }
   return error;
 }
 
-/// An encoding may be 2% worse than plain rounding, which is what q4_0 and q8_0 are defined by.
+/// An encoding may be 2% worse than plain rounding, which is what the simple formats are defined
+/// by.
 double judge_quantize(Inputs inputs, const void* options, const Array& actual) {
   const Format format = format_option(options);
   const std::vector<Exact>& x = inputs[0].values;
   const Array decoded = decode(actual, format);
-  const std::size_t group = format == Format::q6_k ? 16 : 32;
+  const quant::Layout& layout = layout_of(format);
+  const std::size_t group = layout.has_steps() ? layout.group : layout.weights;
   Exact error = 0;
   Exact plain_error = 0;
   for (std::size_t i = 0; i < x.size(); ++i) {
     error += std::pow(decoded.values[i] - x[i], 2);
-    if (i % group == 0) plain_error += plain_rounding_error({&x[i], group}, format);
+    if (i % group == 0) plain_error += plain_rounding_error({&x[i], group}, layout);
   }
   return error == 0 ? 0 : static_cast<double>(std::sqrt(error / plain_error) / 1.02);
 }
 
 template <class Make>
-Samples for_each_format(Make make) {
+Samples for_each_format(std::span<const Format> formats, Make make) {
   Samples samples;
-  for (const Format format : kFormats) {
+  for (const Format format : formats) {
     for (Sample& made : make(format)) samples.push_back(std::move(made));
   }
   return samples;
@@ -73,7 +91,7 @@ Operator quantize() {
       .judge = judge_quantize,
       .samples =
           [](const Signature& t) {
-            return for_each_format([&](Format format) -> Samples {
+            return for_each_format(formats_sampled(t[0], kFloats), [&](Format format) -> Samples {
               return {sample({batched(random_input(t[0], {3, 2, 768}))}, QuantOptions{format}),
                       sample({fixed_input(t[0], {256}, {0})}, QuantOptions{format}),
                       sample({random_input(t[0], {0, 256})}, QuantOptions{format})};
@@ -81,15 +99,16 @@ Operator quantize() {
           },
       .benchmarks =
           [](const Signature& t) {
-            return for_each_format([&](Format format) -> Samples {
+            return for_each_format(kFormats, [&](Format format) -> Samples {
               return {sample({random_input(t[0], {1024, 4096})}, QuantOptions{format})};
             });
           },
   };
 }
 
-Samples dequantize_samples(DType to, std::initializer_list<Dims> shapes) {
-  return for_each_format([&](Format format) {
+Samples dequantize_samples(std::span<const Format> formats, DType to,
+                           std::initializer_list<Dims> shapes) {
+  return for_each_format(formats, [&](Format format) {
     Samples samples;
     for (const Dims& shape : shapes) {
       samples.push_back(sample({batched(quantised_input(format, shape[0], shape[1]))},
@@ -123,8 +142,12 @@ Operator dequantize() {
             outputs[0].values =
                 decode(inputs[0], *options_of<DequantizeOptions>(options).format).values;
           },
-      .samples = [](const Signature& t) { return dequantize_samples(t[1], {{5, 700}, {0, 32}}); },
-      .benchmarks = [](const Signature& t) { return dequantize_samples(t[1], {{4096, 4096}}); },
+      .samples =
+          [](const Signature& t) {
+            return dequantize_samples(formats_sampled(t[1], kFloats), t[1], {{5, 700}, {0, 32}});
+          },
+      .benchmarks =
+          [](const Signature& t) { return dequantize_samples(kFormats, t[1], {{4096, 4096}}); },
   };
 }
 
@@ -160,8 +183,9 @@ std::vector<Exact> rounding_allowance(Inputs inputs, const void* options) {
 }
 
 /// Each of `shapes` is x's leading axes, then the least K, then N.
-Samples matmul_samples(DType dtype, std::initializer_list<Dims> shapes) {
-  return for_each_format([&](Format format) {
+Samples matmul_samples(std::span<const Format> formats, DType dtype,
+                       std::initializer_list<Dims> shapes) {
+  return for_each_format(formats, [&](Format format) {
     Samples samples;
     for (const Dims& shape : shapes) {
       Dims x = leading(shape, shape.size() - 1);
@@ -205,7 +229,7 @@ Operator matmul_quant() {
       .samples =
           [](const Signature& t) {
             Samples samples = matmul_samples(
-                t[0],
+                formats_sampled(t[0], kFloats.last(3)), t[0],
                 {{3, 32, 5}, {1, 1312, 83}, {5, 576, 48}, {2, 19, 288, 67}, {2, 0, 3}, {0, 32, 4}});
             for (Sample& each : samples) {
               // Rounding to 8 bits must neither lose a NaN nor divide a block of zeros by its
@@ -220,7 +244,7 @@ Operator matmul_quant() {
           },
       .benchmarks =
           [](const Signature& t) {
-            return matmul_samples(t[0], {{1, 4096, 14336}, {512, 4096, 4096}});
+            return matmul_samples(kFormats, t[0], {{1, 4096, 14336}, {512, 4096, 4096}});
           },
   };
 }
@@ -236,7 +260,16 @@ std::int64_t checked_depth(const Tensor& x, const Tensor& w, Format format) {
 
 }  // namespace
 
+std::vector<Format> formats_sampled(DType dtype, std::span<const DType> dtypes) {
+  std::vector<Format> formats;
+  for (std::size_t i = 0; i < kFormats.size(); ++i) {
+    if (dtypes[i % dtypes.size()] == dtype) formats.push_back(kFormats[i]);
+  }
+  return formats;
+}
+
 std::optional<Format> format_if_any(const Tensor& weight, std::optional<Format> option) {
+  require(option != Format::nf4, "nf4 has no kernels");
   const std::optional<experimental::Packing> packing = experimental::packing_of(weight);
   if (!packing) return option;
   if (option && option != packing->format) {

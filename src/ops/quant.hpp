@@ -3,25 +3,40 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <utility>
+#include <vector>
 
-#include "ops/quant/blocks.hpp"
+#include "ops/quant/formats.hpp"
 #include "stoker/experimental/call.hpp"
 #include "stoker/ops/quant.hpp"
 
 namespace stoker::ops {
 
-inline constexpr std::array kFormats{Format::q4_0, Format::q8_0, Format::q4_k, Format::q6_k};
+/// Every format but nf4, which has no layout.
+inline constexpr auto kFormats = [] {
+  std::array<Format, quant::kLayouts> formats{};
+  for (int i = 0; i < quant::kLayouts; ++i) formats[i] = static_cast<Format>(i);
+  return formats;
+}();
 
-/// Calls `function.template operator()<Block>()` with the format's block type.
-template <class Function>
-decltype(auto) with_block(Format format, Function&& function) {
-  switch (format) {
-    case Format::q4_0: return function.template operator()<quant::Q4_0>();
-    case Format::q8_0: return function.template operator()<quant::Q8_0>();
-    case Format::q4_k: return function.template operator()<quant::Q4K>();
-    default: return function.template operator()<quant::Q6K>();
-  }
+const quant::Layout& layout_of(Format format);
+template <Format kFormat>
+inline constexpr quant::Layout kLayout = quant::layout_at(static_cast<int>(kFormat));
+
+/// What `pick.template operator()<format>()` gives. It must capture nothing.
+template <class Pick>
+auto for_format(Format format, Pick /*pick*/) {
+  constexpr auto kAll = []<std::size_t... kIndices>(std::index_sequence<kIndices...>) {
+    return std::array{+[] { return Pick().template operator()<kFormats[kIndices]>(); }...};
+  };
+  static constexpr auto kPicks = kAll(std::make_index_sequence<kFormats.size()>());
+  return kPicks.at(static_cast<std::size_t>(format))();
 }
+
+/// The formats that the samples of `dtype` take, out of `dtypes`. A kernel's format and dtype are
+/// independent, so that each format need meet only one.
+std::vector<Format> formats_sampled(DType dtype, std::span<const DType> dtypes);
 
 /// The format of `weight`, from its packing or from the option, which must agree.
 std::optional<Format> format_if_any(const Tensor& weight, std::optional<Format> option);

@@ -89,7 +89,8 @@ TEST_P(Blocking, QuantMatmul) {
   const Tensor firsts = x.reshape({-1, 32}).slice(1, 0, 1);
   copy_into(firsts, Tensor::from_host<float>(device(), {1}, {127}).broadcast_to(firsts.shape()));
 
-  for (const Format format : {Format::q4_0, Format::q8_0, Format::q4_k, Format::q6_k}) {
+  for (const Format format :
+       {Format::q4_0, Format::q5_1, Format::q8_0, Format::q3_k, Format::q4_k, Format::q6_k}) {
     const Tensor w = quantize(whole_numbers({147, 512}, 100, 0.01F), {format});
     const Tensor expected = matmul(x, dequantize(w, {format}).transpose(0, 1));
     const PackedWeight packed = pack(w, format);

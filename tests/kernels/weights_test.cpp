@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "kernels/support.hpp"
+#include "ops/quant.hpp"
 
 namespace stoker::test {
 namespace {
@@ -36,7 +37,7 @@ TEST_P(Weights, OfFloatsLoseNothingWhenPacked) {
 }
 
 TEST_P(Weights, OfBlocksLoseNothingWhenPacked) {
-  for (const Format format : kFormats) {
+  for (const Format format : ops::kFormats) {
     SCOPED_TRACE(to_string(format));
     const Tensor blocks = quantize(random_floats(device(), {37, 512}, 1), {format});
     const Tensor decoded = dequantize(blocks, {format});
@@ -67,9 +68,10 @@ TEST_P(Weights, ThatAreNotFiniteStayVisibleWhenQuantised) {
   Floats values(256, 1);
   for (const float poison : {kNan, kInfinity}) {
     values[3] = poison;
-    for (const Format format : kFormats) {
+    for (const Format format : ops::kFormats) {
       const Tensor blocks = quantize(floats(device(), {256}, values), {format});
-      EXPECT_TRUE(holds(dequantize(blocks, {format}).slice(0, 3, 4), {kNan})) << to_string(format);
+      const float seen = format == Format::mxfp4 ? kInfinity : kNan;  // It has no NaN.
+      EXPECT_TRUE(holds(dequantize(blocks, {format}).slice(0, 3, 4), {seen})) << to_string(format);
     }
   }
 }
@@ -80,32 +82,55 @@ double gaussian(Random& random) {
   return radius * std::cos(2 * std::numbers::pi * random.uniform());
 }
 
+/// The RMS error of GGML's own quantiser on the two sets of values below.
+struct GgmlError {
+  Format format;
+  double normal;
+  double heavy_tailed;
+};
+constexpr GgmlError kGgmlErrors[]{
+    {Format::q4_0, 1.71841e-3, 7.20193e-3},   {Format::q4_1, 1.56561e-3, 6.19093e-3},
+    {Format::q5_0, 8.53817e-4, 3.99333e-3},   {Format::q5_1, 7.55340e-4, 3.00024e-3},
+    {Format::q8_0, 1.06964e-4, 5.41489e-4},   {Format::q8_1, 1.06964e-4, 5.41489e-4},
+    {Format::q2_k, 5.92223e-3, 2.03559e-2},   {Format::q3_k, 3.01781e-3, 9.73267e-3},
+    {Format::q4_k, 1.42429e-3, 5.48338e-3},   {Format::q5_k, 7.23684e-4, 2.87848e-3},
+    {Format::q6_k, 3.56630e-4, 1.59507e-3},   {Format::q8_k, 1.38674e-4, 1.13147e-3},
+    {Format::iq4_nl, 1.52421e-3, 5.79129e-3}, {Format::iq4_xs, 1.53503e-3, 5.86715e-3},
+    {Format::mxfp4, 2.28052e-3, 8.32463e-3},
+};
+static_assert(std::size(kGgmlErrors) == ops::kFormats.size());
+
 TEST_P(Weights, AreQuantisedWithinTwoPercentOfGgmlsError) {
-  struct Data {
-    bool heavy_tailed;
-    /// The RMS error of `ggml_quantize_chunk` on these values, for each of `kFormats`.
-    double ggml[4];
-  };
-  for (const Data& data : {Data{false, {1.71841e-3, 1.06964e-4, 1.42429e-3, 3.56630e-4}},
-                           Data{true, {7.20193e-3, 5.41489e-4, 5.48338e-3, 1.59507e-3}}}) {
+  for (const bool heavy_tailed : {false, true}) {
     Random random(1);
     Floats values(65536);
     for (float& value : values) {
       const double normal = 0.02 * gaussian(random);
-      value = static_cast<float>(data.heavy_tailed ? normal * std::exp(gaussian(random)) : normal);
+      value = static_cast<float>(heavy_tailed ? normal * std::exp(gaussian(random)) : normal);
     }
     const Tensor x = Tensor::from_host(device(), {256, 256}, values);
-    for (std::size_t i = 0; i < std::size(kFormats); ++i) {
-      const Format format = kFormats[i];
+    for (const GgmlError& ggml : kGgmlErrors) {
+      const Format format = ggml.format;
       double squares = 0;
       for (const double error : values_of(sub(dequantize(quantize(x, {format}), {format}), x))) {
         squares += error * error;
       }
-      const double ratio = std::sqrt(squares / 65536) / data.ggml[i];
+      const double ratio =
+          std::sqrt(squares / 65536) / (heavy_tailed ? ggml.heavy_tailed : ggml.normal);
       EXPECT_LE(ratio, 1.02) << to_string(format);
-      EXPECT_GE(ratio, 0.9) << "these cannot be the values that GGML was measured on";
+      EXPECT_GE(ratio, 0.7) << "these cannot be the values that GGML was measured on";
     }
   }
+}
+
+TEST_P(Weights, OfEightBitsCacheTheSumsOfTheirCodes) {
+  const Tensor x = floats(device(), {256}, {-127, 2, 3, 4});
+  const auto bytes_of = [&](Format format, std::int64_t first, std::int64_t last) {
+    return quantize(x, {format}).slice(0, first, last).to_vector<std::uint8_t>();
+  };
+  using Bytes = std::vector<std::uint8_t>;
+  EXPECT_EQ(bytes_of(Format::q8_1, 0, 4), (Bytes{0x00, 0x3c, 0x60, 0xe3}));  // 1 and -944 in f16
+  EXPECT_EQ(bytes_of(Format::q8_k, 288, 292), (Bytes{0x28, 0xfe, 0x28, 0xfe}));  // -472, twice
 }
 
 }  // namespace

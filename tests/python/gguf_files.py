@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+import stoker
+
 gguf = pytest.importorskip("gguf")
 
 
@@ -62,15 +64,10 @@ def write_tokenizer(writer, tokenizer, pre):
 
 
 def encode(values, type_name):
-    """The package has no encoder for the K formats, so those are random blocks."""
-    kind = gguf.GGMLQuantizationType[type_name]
-    if not type_name.endswith("_K"):
-        return gguf.quantize(values, kind)
-    size = gguf.GGML_QUANT_SIZES[kind][1]
-    blocks = np.random.default_rng(0).integers(256, size=(values.size // 256, size), dtype=np.uint8)
-    scales = np.float16([2e-4, 1.5e-3] if type_name == "Q4_K" else [4e-5]).view(np.uint8)
-    blocks[:, slice(0, 4) if type_name == "Q4_K" else slice(-2, None)] = scales
-    return blocks.reshape(len(values), -1)
+    """Stoker encodes what the package cannot."""
+    if type_name.endswith("_K") or type_name.startswith("IQ"):
+        return stoker.ops.quantize(values, format=type_name.lower()).numpy()
+    return gguf.quantize(values, gguf.GGMLQuantizationType[type_name])
 
 
 def stored_view(name, parameter, config, architecture):

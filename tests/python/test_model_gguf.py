@@ -1,5 +1,7 @@
 """GGUF files, against transformers with the values that the files hold."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,18 @@ def test_narrow_and_mixed_types(tmp_path, device, variant, type_of):
     expected = reference_logits(reference, IDS)
     assert relative_error(logits(stoker.Model(path, device), IDS), expected) < 0.04
     assert relative_error(logits(stoker.Model(path, device, "f32"), IDS), expected) < 2e-5
+
+
+def test_every_format_in_one_file(tmp_path, device):
+    names = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4"
+    types = itertools.cycle(names.split())
+    reference = random_model("llama2", hidden_size=256, intermediate_size=512)
+    path = gguf_files.write(tmp_path / "model.gguf", reference, lambda name: next(types))
+    assert {tensor.tensor_type.name for tensor in gguf_files.gguf.GGUFReader(path).tensors} > set(
+        names.split()
+    )
+    expected = reference_logits(reference, IDS)
+    assert relative_error(logits(stoker.Model(path, device), IDS), expected) < 0.04
 
 
 def test_a_file_cut_by_one_byte(tmp_path):

@@ -14,7 +14,7 @@ namespace {
 /// Carries part of a line to or from the kernels, which take dense, aligned arrays.
 struct Chunk {
   /// Whole blocks of every format, none of which takes two bytes a weight.
-  static constexpr std::int64_t kWeights = 1024;
+  static constexpr std::int64_t kWeights = BlockKernels::kMostWeights;
 
   std::array<float, kWeights> weights;
   std::array<std::byte, 2 * kWeights> bytes;

@@ -56,7 +56,7 @@ void run_quantize(const Call& call) {
   const Tensor& x = call.input(0);
   const Format format = *call.options<QuantOptions>().format;
   const Index blocks = x.numel() / block_size(format).weights;
-  launch(call, program("quant.cu", "quantize", block_name(format), x.dtype()),
+  launch(call, program("quant.cu", "quantize", static_cast<int>(format), x.dtype()),
          {ceil_div(blocks, 64), 64}, EncodeArguments{call.output().data(), x.data(), blocks});
 }
 

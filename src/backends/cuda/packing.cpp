@@ -5,15 +5,6 @@
 
 namespace stoker::cuda {
 
-std::string_view block_name(Format format) {
-  switch (format) {
-    case Format::q4_0: return "quant::Q4_0";
-    case Format::q8_0: return "quant::Q8_0";
-    case Format::q4_k: return "quant::Q4K";
-    default: return "quant::Q6K";
-  }
-}
-
 void pack_weight(const Call& call, const Tensor& weight, std::optional<Format> format,
                  void* address) {
   if (!format) {
@@ -24,7 +15,7 @@ void pack_weight(const Call& call, const Tensor& weight, std::optional<Format> f
   }
   const Tensor blocks = fits(Layouts::rows, weight) ? weight : copy(weight);
   const QuantMatrix plain = QuantWeight(blocks, *format).matrix;
-  launch(call, program("quant.cu", "pack", block_name(*format)),
+  launch(call, program("quant.cu", "pack", static_cast<int>(*format)),
          Grid::covering(plain.rows * plain.groups), PackArguments{address, plain});
 }
 
@@ -36,7 +27,7 @@ Matrix matrix_of(const Tensor& weight) {
 QuantWeight::QuantWeight(const Tensor& weight, Format format) {
   const auto [rows, groups, row_bytes, packed] = gpu::QuantRows(weight, format);
   matrix = {weight.data(), rows, groups, row_bytes};
-  reader = text("Groups<{}, {}>", block_name(format), packed);
+  reader = text("Groups<{}, {}>", static_cast<int>(format), packed);
 }
 
 void launch_decode(const Call& call, const QuantWeight& weight, DType to, DecodeArguments args) {

@@ -14,9 +14,6 @@ void pack_weight(const Call& call, const Tensor& weight, std::optional<Format> f
 /// The last two axes of a float weight, plain or packed.
 Matrix matrix_of(const Tensor& weight);
 
-/// How kernels spell a format's block type.
-std::string_view block_name(Format format);
-
 /// A quantised weight [..., bytes], packed or with evenly spaced rows.
 struct QuantWeight {
   QuantWeight(const Tensor& weight, Format format);

@@ -10,13 +10,15 @@
 namespace stoker::gpu {
 
 std::int64_t group_bytes(Format format) {
-  return format == Format::q8_0 ? 34 : format == Format::q6_k ? 26 : 18;
+  const quant::Layout& layout = ops::layout_of(format);
+  return 4 * layout.codes.bits() + quant::packed_step_bytes(layout);
 }
 
 std::size_t packed_size(const Tensor& weight, std::optional<Format> format) {
   if (!format) return byte_count(weight);
-  const auto [weights, bytes] = block_size(*format);
-  return weight.numel() / bytes * (weights / 32 * group_bytes(*format) + (weights > 32 ? 4 : 0));
+  const quant::Layout& layout = ops::layout_of(*format);
+  return weight.numel() / layout.bytes *
+         (layout.weights / 32 * group_bytes(*format) + layout.header_bytes());
 }
 
 MatrixStrides matrix_strides(const Tensor& matrix) {

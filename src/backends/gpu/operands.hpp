@@ -1,8 +1,8 @@
 // How both GPU backends lay out weights and walk operands.
 //
 // Packed floats are [N, K], dense. Packed blocks are cut into groups of 32 weights, and each field
-// of a group has a plane of its own: the codes' top nibbles, their further bits, the scales that a
-// block of 256 shares, and the group's own.
+// of a group has a plane of its own: the codes' top bits, their further bits, the blocks' headers,
+// and the groups' steps.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +17,7 @@
 
 namespace stoker::gpu {
 
-/// What a group's codes and own scales take in a packed matrix.
+/// What a group's codes and steps take in a packed matrix.
 std::int64_t group_bytes(Format format);
 std::size_t packed_size(const Tensor& weight, std::optional<Format> format);
 

@@ -1,5 +1,8 @@
 // Rows that fetch, encode and decode weights, and packing.
+#include <bit>
+
 #include "backends/vulkan/families.hpp"
+#include "backends/vulkan/formats.hpp"
 #include "backends/vulkan/shader.hpp"
 #include "ops/quant.hpp"
 #include "stoker/ops/movement.hpp"
@@ -58,11 +61,36 @@ void run_quantize(const Call& call) {
   const Format format = *call.options<QuantOptions>().format;
   const Index blocks = x.numel() / block_size(format).weights;
   Shader shader(call, "quantize.comp", {.threads = 64, .any_dtypes = true});
-  shader.define("FORMAT", format).writes("Y", call.output()).reads("X", x);
+  shader.define("FORMAT", layout_source(format)).writes("Y", call.output()).reads("X", x);
   shader.index("count", blocks).cover(blocks);
 }
 
+std::string source_of(const quant::Integers& integers) {
+  const auto& [low, high, zero] = integers;
+  return text("Integers(Field({}, {}, {}), Field({}, {}, {}), {})", low.at, low.bits, low.run,
+              high.at, high.bits, high.run, zero);
+}
+
+std::string source_of(const quant::Layout& layout) {
+  const auto book = std::bit_cast<std::array<std::uint32_t, 4>>(layout.book);
+  return text("Layout({}, {}, {}, {}, {}, {}, uvec4({}u, {}u, {}u, {}u), {}, {}, {}, {}, {})",
+              layout.weights, layout.bytes, layout.d_at, static_cast<int>(layout.d_type),
+              layout.affine, source_of(layout.codes), book[0], book[1], book[2], book[3],
+              layout.group, source_of(layout.steps), layout.sums_at, layout.header_bytes(),
+              quant::packed_step_bytes(layout));
+}
+
 }  // namespace
+
+const std::string& layout_source(Format format) {
+  static const auto sources = [] {
+    std::array<std::string, ops::kFormats.size()> all;
+    for (std::size_t i = 0; i < all.size(); ++i)
+      all[i] = source_of(ops::layout_of(ops::kFormats[i]));
+    return all;
+  }();
+  return sources.at(static_cast<std::size_t>(format));
+}
 
 Tensor pack_weight(const Call& call, const Tensor& weight, std::optional<Format> format,
                    void* address) {

@@ -6,6 +6,7 @@
 #include <limits>
 #include <utility>
 
+#include "backends/vulkan/formats.hpp"
 #include "core/storage.hpp"
 
 namespace stoker::vulkan {
@@ -165,7 +166,7 @@ Shader& Shader::may_report(gpu::Fault fault) {
 
 Shader& Shader::reads_quantised(const Tensor& weight, Format format) {
   const gpu::QuantRows matrix(weight, format);
-  define("FORMAT", format).define("PACKED", matrix.packed).reads("WEIGHTS", weight);
+  define("FORMAT", layout_source(format)).define("PACKED", matrix.packed).reads("WEIGHTS", weight);
   index("row_bytes", matrix.row_bytes);
   return integer("weight_rows", matrix.rows).integer("groups", matrix.groups);
 }

@@ -1,154 +1,180 @@
-// `encode(x, block)` fills a block from its weights. One that is not finite makes the block NaN.
+// Encoding: `choose` finds a block's numbers, and `assemble` lays them out. A weight that is not
+// finite makes its whole block so.
 #pragma once
 
-#include "ops/quant/blocks.hpp"
+#include "ops/quant/fit.hpp"
 
 namespace stoker::quant {
 
-/// NaN gives `low`, so that the result can always become an integer.
-inline float clamp(float x, float low, float high) {
-  const float raised = x > low ? x : low;
-  return raised < high ? raised : high;
-}
-
-/// Adding 1.5 * 2^23 leaves no fraction, and unlike a call to rint it vectorises everywhere.
-inline float nearest(float x, float low, float high) {
-  return (clamp(x, low, high) + 0x1.8p23F) - 0x1.8p23F;
-}
-
-inline float magnitude(float x) { return x < 0 ? -x : x; }
-inline float inverse(float x) { return x != 0 ? 1 / x : 0; }
-
-/// The element that lies farthest from 0.
-inline float extreme(const float* x, int count) {
-  float found = 0;
-  for (int i = 0; i < count; ++i) found = magnitude(x[i]) > magnitude(found) ? x[i] : found;
-  return found;
-}
-
-inline HalfBits block_scale(float scale, const float* x, int count) {
-  bool finite = true;
-  for (int i = 0; i < count; ++i) finite = finite && x[i] * 0 == 0;
-  return finite ? to_half(scale) : HalfBits{0x7e00};
-}
-
-struct Fit {
-  float scale;
-  float offset;
+/// A block's numbers, with their zeros added.
+struct Parts {
+  unsigned header;
+  Byte steps[32];
+  Byte codes[256];
 };
 
-/// Tries several step sizes that take the group's extreme near the end of [kLow, kHigh], refits
-/// each by least squares, and keeps the best. With kLow at 0 it fits a non-negative offset too.
-/// Candidates run in the inner loop, which vectorises without reordering any sum.
-template <int kCount, int kLow, int kHigh>
-Fit fit_group(const float* x) {
-  constexpr int kCandidates = 24;
-  constexpr bool kAffine = kLow == 0;
-  float lowest = 0;
-  float highest = x[0];
-  float sum_x = 0;
-  for (int i = 0; i < kCount; ++i) {
-    lowest = x[i] < lowest ? x[i] : lowest;
-    highest = x[i] > highest ? x[i] : highest;
-    sum_x += x[i];
+inline void choose_codes(const Layout& layout, const float* x, Fit fit, Byte* codes) {
+  const float per_step = inverse(fit.scale);
+  if (!layout.has_book()) {
+    const Integers range = layout.codes;
+    for (int i = 0, count = layout.group; i < count; ++i) {
+      codes[i] = nearest_stored((x[i] + fit.offset) * per_step, range);
+    }
+    return;
   }
-  const float origin = kAffine ? lowest : 0;
-  const float per_unit = inverse(kAffine ? highest - lowest : -extreme(x, kCount));
-  const float levels = kAffine ? kHigh : -kLow;
-
-  float sum_q[kCandidates] = {};
-  float sum_qq[kCandidates] = {};
-  float sum_qx[kCandidates] = {};
-  for (int i = 0; i < kCount; ++i) {
-    const float unit = (x[i] - origin) * per_unit;
-    for (int n = 0; n < kCandidates; ++n) {
-      const float q = nearest(unit * (levels + 0.1F * static_cast<float>(n - 12)), kLow, kHigh);
-      sum_q[n] += q;
-      sum_qq[n] += q * q;
-      sum_qx[n] += q * x[i];
+  float distances[32];
+  int found[32] = {};
+  for (float& distance : distances) distance = 0x1p127F;
+  for (int code = 0; code < 16; ++code) {
+    const auto value = static_cast<float>(layout.book[code]);
+    for (int i = 0; i < 32; ++i) {
+      const float distance = magnitude(x[i] * per_step - value);
+      found[i] = distance < distances[i] ? code : found[i];
+      distances[i] = distance < distances[i] ? distance : distances[i];
     }
   }
-
-  Fit best{0, -origin};
-  float best_gain = 0;  // By how much a fit lowers the squared error of all zeros.
-  for (int n = 0; n < kCandidates; ++n) {
-    Fit fit{sum_qx[n] * inverse(sum_qq[n]), 0};
-    if (const float spread = kCount * sum_qq[n] - sum_q[n] * sum_q[n]; kAffine && spread > 0) {
-      const float scale = (kCount * sum_qx[n] - sum_q[n] * sum_x) / spread;
-      const float offset = (scale * sum_q[n] - sum_x) / kCount;
-      if (offset > 0) fit = {scale, offset};
-    }
-    const float gain = fit.scale * sum_qx[n] - fit.offset * sum_x;
-    if (gain > best_gain) {
-      best_gain = gain;
-      best = fit;
-    }
-  }
-  return best;
+  for (int i = 0; i < 32; ++i) codes[i] = static_cast<Byte>(found[i]);
 }
 
-inline void encode(const float* x, Q4_0& block) {
-  const float d = extreme(x, 32) / -8;
-  const float per_step = inverse(d);
-  const auto code = [&](int e) { return static_cast<int>(clamp(x[e] * per_step + 8.5F, 0, 15)); };
-  block.d = block_scale(d, x, 32);
-  for (int e = 0; e < 16; ++e) block.q[e] = static_cast<Byte>(code(e) | code(e + 16) << 4);
+inline unsigned header_of(const Layout& layout, float d, float m = 0) {
+  if (layout.d_type == ScaleType::f32) return same_bits<unsigned>(d);
+  return to_half(d) | (layout.affine ? unsigned{to_half(m)} << 16U : 0);
 }
 
-inline void encode(const float* x, Q8_0& block) {
-  const float d = magnitude(extreme(x, 32)) / 127;
+/// Plain rounding, with the ties of the files that other tools write.
+inline void choose_plain(const Layout& layout, const float* x, Parts& parts) {
+  const int count = layout.weights;
+  const auto zero = static_cast<float>(layout.codes.zero);
+  const auto highest = static_cast<float>(layout.codes.highest());
+  if (layout.codes.bits() == 8) {
+    const float d = magnitude(extreme(x, count)) / 127;
+    const float per_step = inverse(d);
+    parts.header = header_of(layout, d);
+    for (int e = 0; e < count; ++e) {
+      const float steps = clamp(x[e] * per_step, -127, 127);
+      const auto code = static_cast<int>(steps + (steps < 0 ? -0.49999997F : 0.49999997F));
+      parts.codes[e] = static_cast<Byte>(code + 128);
+    }
+    return;
+  }
+  float m = 0;
+  float d = 0;
+  if (layout.affine) {
+    const Range range(x, 32);
+    m = range.lowest;
+    d = (range.highest - m) / highest;
+  } else {
+    d = extreme(x, 32) / -zero;
+  }
   const float per_step = inverse(d);
-  block.d = block_scale(d, x, 32);
+  parts.header = header_of(layout, d, m);
   for (int e = 0; e < 32; ++e) {
-    // Halves go away from zero, as in the files that other tools write.
-    const float steps = clamp(x[e] * per_step, -127, 127);
-    block.q[e] = static_cast<signed char>(steps + (steps < 0 ? -0.49999997F : 0.49999997F));
+    const float steps = clamp((x[e] - m) * per_step + (zero + 0.5F), 0, zero + highest);
+    parts.codes[e] = static_cast<Byte>(static_cast<int>(steps));
   }
 }
 
-inline void encode(const float* x, Q4K& block) {
-  float scales[8];
-  float offsets[8];
-  for (int g = 0; g < 8; ++g) {
-    const Fit fit = fit_group<32, 0, 15>(x + 32 * g);
+inline void choose_in_book(const Layout& layout, const float* x, Parts& parts) {
+  if (layout.d_type == ScaleType::power_of_two) {
+    // The extreme lands between 8 and 16 times d.
+    const unsigned exponent = same_bits<unsigned>(extreme(x, 32)) >> 23U & 0xffU;
+    parts.header = exponent > 2 ? exponent - 2 : 0;
+  } else {
+    parts.header = header_of(layout, fit_group(layout, x).scale);
+  }
+  choose_codes(layout, x, {layout.d(parts.header), 0}, parts.codes);
+}
+
+inline void choose_with_steps(const Layout& layout, const float* x, Parts& parts) {
+  const int groups = layout.groups();
+  float scales[16];
+  float offsets[16];
+  for (int g = 0; g < groups; ++g) {
+    const Fit fit = fit_group(layout, x + layout.group * g);
     scales[g] = fit.scale;
     offsets[g] = fit.offset;
   }
-  block = {block_scale(extreme(scales, 8) / 63, x, 256), to_half(extreme(offsets, 8) / 63), {}, {}};
-  for (int g = 0; g < 8; ++g) {
-    const int s = static_cast<int>(nearest(scales[g] * inverse(from_half(block.d)), 0, 63));
-    const int u = static_cast<int>(nearest(offsets[g] * inverse(from_half(block.m)), 0, 63));
-    if (g < 4) {
-      block.c[g] = static_cast<Byte>(s);
-      block.c[g + 4] = static_cast<Byte>(u);
-    } else {
-      block.c[g + 4] = static_cast<Byte>(s % 16 | u % 16 << 4);
-      block.c[g - 4] |= static_cast<Byte>(s / 16 << 6);
-      block.c[g] |= static_cast<Byte>(u / 16 << 6);
-    }
-    const float per_step = inverse(block.scale(g));
-    const float offset = block.offset(g);
-    for (int r = 0; r < 32; ++r) {
-      const int code = static_cast<int>(nearest((x[32 * g + r] + offset) * per_step, 0, 15));
-      block.q[g / 2 * 32 + r] |= static_cast<Byte>(code << g % 2 * 4);
+  const auto reach =
+      static_cast<float>(layout.affine ? layout.steps.highest() : layout.steps.lowest());
+  parts.header =
+      header_of(layout, extreme(scales, groups) / reach, extreme(offsets, groups) / reach);
+  const float d = layout.d(parts.header);
+  const float m = Layout::m(parts.header);
+  for (int g = 0; g < groups; ++g) {
+    const Byte step = nearest_stored(scales[g] * inverse(d), layout.steps);
+    const Byte offset_step = nearest_stored(offsets[g] * inverse(m), layout.steps);
+    parts.steps[g] = step;
+    parts.steps[groups + g] = offset_step;
+    const Fit fit{d * static_cast<float>(step - layout.steps.zero),
+                  m * static_cast<float>(offset_step)};
+    choose_codes(layout, x + layout.group * g, fit, parts.codes + layout.group * g);
+  }
+}
+
+inline void choose(const Layout& layout, const float* x, Parts& parts) {
+  if (layout.has_steps()) {
+    choose_with_steps(layout, x, parts);
+  } else if (layout.has_book()) {
+    choose_in_book(layout, x, parts);
+  } else {
+    choose_plain(layout, x, parts);
+  }
+  int unusual = 0;
+  for (int e = 0; e < layout.weights; ++e) unusual += x[e] * 0 == 0 ? 0 : 1;
+  if (unusual == 0) return;
+  // A NaN d; or, where there is none, the largest d times the largest value.
+  parts.header = ~0U;
+  for (int e = 0; e < layout.weights; ++e) parts.codes[e] = 7 & layout.codes.low.mask();
+}
+
+inline void put(Byte* target, unsigned word, int bytes) {
+  for (int i = 0; i < bytes; ++i) target[i] |= static_cast<Byte>(word >> 8 * i);
+}
+
+/// Each of `values` gives the field its bits from bit `from` up.
+inline void put(const Field& field, const Byte* values, int count, int from, Byte* block) {
+  for (int first = 0; first < count; first += field.run) {
+    Byte* target = block + field.byte(first);
+    const int shift = field.shift(first);
+    for (int i = 0; i < field.run; ++i) {
+      const int value = field.bits == 8 ? values[first + i] ^ 128 : values[first + i] >> from;
+      target[i] |= static_cast<Byte>((value & field.mask()) << shift);
     }
   }
 }
 
-inline void encode(const float* x, Q6K& block) {
-  float scales[16];
-  for (int g = 0; g < 16; ++g) scales[g] = fit_group<16, -32, 31>(x + 16 * g).scale;
-  block = {{}, {}, {}, block_scale(extreme(scales, 16) / -128, x, 256)};
-  for (int g = 0; g < 16; ++g) {
-    block.c[g] =
-        static_cast<signed char>(nearest(scales[g] * inverse(from_half(block.d)), -128, 127));
-    const float per_step = inverse(block.scale(g));
-    for (int e = 16 * g; e < 16 * (g + 1); ++e) {
-      const int code = static_cast<int>(nearest(x[e] * per_step, -32, 31)) + 32;
-      block.q[e / 128 * 64 + e % 64] |= static_cast<Byte>(code % 16 << e / 64 % 2 * 4);
-      block.h[e / 128 * 32 + e % 32] |= static_cast<Byte>(code / 16 << e / 32 % 4 * 2);
+inline void put(const Integers& integers, const Byte* values, int count, Byte* block) {
+  if (integers.low.bits == 6) {
+    Byte* woven = block + integers.low.at;
+    for (int i = 0; i < 8; ++i) {
+      const Byte* early = values + i / 4 * 8 + i % 4;
+      woven[i] = static_cast<Byte>(early[0] | early[4] / 16 << 6);
+      woven[8 + i % 4] |= static_cast<Byte>(early[4] % 16 << i / 4 * 4);
     }
+    return;
   }
+  if (integers.low.bits > 0) put(integers.low, values, count, 0, block);
+  if (integers.high.bits > 0) put(integers.high, values, count, integers.low.bits, block);
+}
+
+/// A block of 32 caches d times the sum of its codes; a longer one, the sum of each 16.
+inline void put_sums(const Layout& layout, const Parts& parts, Byte* block) {
+  const int count = layout.weights == 32 ? 32 : 16;
+  for (int first = 0; first < layout.weights; first += count) {
+    int sum = 0;
+    for (int e = first; e < first + count; ++e) sum += parts.codes[e] - layout.codes.zero;
+    const unsigned stored = count == 32 ? to_half(layout.d(parts.header) * static_cast<float>(sum))
+                                        : static_cast<unsigned>(sum);
+    put(block + layout.sums_at + first / 8, stored, 2);
+  }
+}
+
+inline void assemble(const Layout& layout, const Parts& parts, Byte* block) {
+  for (int i = 0; i < layout.bytes; ++i) block[i] = 0;
+  put(block + layout.d_at, parts.header, layout.header_bytes());
+  put(layout.codes, parts.codes, layout.weights, block);
+  put(layout.steps, parts.steps, layout.step_count(), block);
+  if (layout.sums_at != 0) put_sums(layout, parts, block);
 }
 
 }  // namespace stoker::quant

@@ -47,8 +47,8 @@ class Int8Matmul : public Job {
   void round_row(std::int64_t row, int worker) const {
     const float* x = read(x_[std::min(row, matmul_.m - 1)], matmul_.k, values_[worker]);
     const std::int64_t in_tile = row % tile_rows_;
-    kernels_.round_row(x, blocks_, entries_of(row - in_tile) + in_tile * kernels_.entry_bytes,
-                       tile_rows_);
+    kernels_.round_row(x, blocks_, kernels_.zero,
+                       entries_of(row - in_tile) + in_tile * kernels_.entry_bytes, tile_rows_);
   }
 
   void stream(StripPlace place, int worker) const {

@@ -47,66 +47,54 @@ void pack_floats(const Piece piece, std::byte* panel) {
   }
 }
 
-/// Adds `values` to one column of `rows`, which start as zeros.
-template <int kBits, std::size_t kCount>
-void put_quads(const std::array<std::uint8_t, kCount>& values, WordRow* rows, std::int64_t column) {
-#pragma GCC unroll 64
-  for (int quad = 0; quad < static_cast<int>(kCount / 4); ++quad) {
-    const QuadPlace place(quad, kBits);
-    std::uint32_t word = 0;
-    std::memcpy(&word, &values[4 * quad], sizeof(word));
-    rows[place.row][column] |= (word & place.low_mask) << place.shift;
-    if (place.high_mask != 0) {
-      rows[place.row + 1][column] |= (word & place.high_mask) >> place.low_bits;
-    }
+/// Writes `kCount` quads, which `quad(index)` gives, to one column of `rows`.
+template <int kBits, int kCount, class Source>
+void put_quads(const Source& quad, WordRow* rows, std::int64_t column) {
+  std::array<std::uint32_t, (kCount * kBits + 7) / 8> words{};
+#pragma GCC unroll 8
+  for (int index = 0; index < kCount; ++index) {
+    const QuadPlace place(index, kBits);
+    const quant::Quad values = quad(index);
+    words[place.row] |= (values & place.low_mask) << place.shift;
+    if (place.high_mask != 0) words[place.row + 1] |= (values & place.high_mask) >> place.low_bits;
+  }
+  for (std::size_t row = 0; row < words.size(); ++row) rows[row][column] = words[row];
+}
+
+template <Format kFormat>
+[[gnu::flatten]] void put_block(const quant::Byte* block, std::byte* to, std::int64_t column) {
+  static constexpr quant::Layout kFrom = ops::kLayout<kFormat>;
+  constexpr PanelBlock kTo(kFrom);
+  constexpr int kBits = kFrom.codes.bits();
+  std::memcpy(to + column * kFrom.d_bytes(), block + kFrom.d_at, kFrom.d_bytes());
+  if constexpr (kFrom.affine) std::memcpy(to + kTo.m + column * 2, block + kFrom.d_at + 2, 2);
+  if constexpr (kFrom.has_steps()) {
+    put_quads<kFrom.steps.bits(), kFrom.step_count() / 4>(
+        [&](int quad) { return kFrom.quad(kFrom.steps, block, quad); },
+        reinterpret_cast<WordRow*>(to + kTo.steps), column);
+  }
+#pragma GCC unroll 8
+  for (int span = 0; span < kFrom.weights / 32; ++span) {
+    put_quads<kBits, 8>([&](int quad) { return kFrom.quad(kFrom.codes, block, 8 * span + quad); },
+                        reinterpret_cast<WordRow*>(to + kTo.codes) + span * kBits, column);
   }
 }
 
-template <class Block>
-void put_block(const Block& block, PanelBlock<Block>& to, std::int64_t column) {
-  using Packed = PanelBlock<Block>;
-  to.scales[0][column] = block.d;
-  if constexpr (Packed::kAffine) to.scales[1][column] = block.m;
-  if constexpr (Packed::kHasSteps) {
-    std::array<std::uint8_t, Packed::kScales * Packed::kGroups> steps{};
-    for (int g = 0; g < Packed::kGroups; ++g) {
-      steps[g] = static_cast<std::uint8_t>(Packed::step(block, g) + Packed::kStepZero);
-      if constexpr (Packed::kAffine) {
-        steps[Packed::kGroups + g] = static_cast<std::uint8_t>(block.offset_steps(g));
-      }
-    }
-    put_quads<Packed::kStepBits>(steps, to.words, column);
-  }
-  // In runs of 16, within which every format shifts its bytes alike, so that the loop vectorises.
-  std::array<std::uint8_t, Block::kWeights> codes;
-#pragma GCC unroll 16
-  for (int run = 0; run < Block::kWeights; run += 16) {
-#pragma GCC unroll 16
-    for (int e = run; e < run + 16; ++e) {
-      codes[e] = static_cast<std::uint8_t>(block.code(e) + Packed::kZero);
-    }
-  }
-  put_quads<Packed::kBits>(codes, to.words + Packed::kStepRows, column);
-}
-
-template <class Block>
-void pack_blocks(const Piece piece, std::byte* panel) {
-  static_assert(sizeof(PanelBlock<Block>) == kPanelColumns * sizeof(Block));
-  constexpr std::int64_t kBytes = sizeof(Block);
-  auto* to = reinterpret_cast<PanelBlock<Block>*>(panel);
-  for (std::int64_t index = 0; index < piece.depth / Block::kWeights; ++index) {
-    to[index] = {};
+void pack_blocks(Format format, const Piece piece, std::byte* panel) {
+  const quant::Layout& layout = ops::layout_of(format);
+  const auto put = ops::for_format(format, []<Format kFormat>() { return put_block<kFormat>; });
+  const int bytes = PanelBlock(layout).bytes;
+  std::array<quant::Byte, 2 * kLongestBlock> gathered;
+  for (std::int64_t index = 0; index < piece.depth / layout.weights; ++index, panel += bytes) {
+    if (piece.columns < kPanelColumns) std::fill_n(panel, bytes, std::byte{});
     for (std::int64_t n = 0; n < piece.columns; ++n) {
-      const std::byte* from =
-          piece.data + n * piece.column_stride + index * kBytes * piece.depth_stride;
-      Block block;
-      auto* bytes = reinterpret_cast<std::byte*>(&block);
-      if (piece.depth_stride == 1) {
-        std::copy_n(from, kBytes, bytes);
-      } else {
-        for (std::int64_t i = 0; i < kBytes; ++i) bytes[i] = from[i * piece.depth_stride];
+      const auto* from = reinterpret_cast<const quant::Byte*>(piece.data) +
+                         n * piece.column_stride + index * layout.bytes * piece.depth_stride;
+      if (piece.depth_stride != 1) {
+        for (int i = 0; i < layout.bytes; ++i) gathered[i] = from[i * piece.depth_stride];
+        from = gathered.data();
       }
-      put_block(block, to[index], n);
+      put(from, panel, n);
     }
   }
 }
@@ -140,7 +128,7 @@ Panels::Panels(const Tensor& weight, std::optional<Format> format)
     const BlockSize block = block_size(*format);
     depth_ = depth_ / block.bytes * block.weights;
     unit_depth_ = block.weights;
-    unit_bytes_ = kPanelColumns * block.bytes;
+    unit_bytes_ = PanelBlock(ops::layout_of(*format)).bytes;
   } else {
     unit_depth_ = dtype_ == DType::bf16 ? 2 : 1;
     unit_bytes_ = kPanelColumns * unit_depth_ * bytes_of(dtype_);
@@ -195,12 +183,12 @@ const std::byte* Panels::element(std::int64_t k, std::int64_t n) const {
 void Panels::pack_panel(std::int64_t column, std::int64_t first, std::int64_t depth,
                         std::byte* to) const {
   const std::int64_t columns = std::clamp<std::int64_t>(columns_ - column, 0, kPanelColumns);
-  const std::int64_t along = format_ ? panel_bytes(first) / kPanelColumns : first;
+  const std::int64_t along = format_ ? first / unit_depth_ * block_size(*format_).bytes : first;
   const std::int64_t offset = columns > 0 ? column * column_stride_ + along * depth_stride_ : 0;
   const Piece piece{data_ + offset * bytes_of(dtype_), depth, columns, depth_stride_,
                     column_stride_};
   if (format_) {
-    ops::with_block(*format_, [&]<class Block>() { pack_blocks<Block>(piece, to); });
+    pack_blocks(*format_, piece, to);
     return;
   }
   switch (dtype_) {

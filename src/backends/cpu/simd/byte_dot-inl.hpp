@@ -28,8 +28,8 @@ HWY_INLINE Vector<std::int16_t> dot_byte_pairs(Words unsigned_bytes, Words signe
 }
 
 // Each way has the same parts:
-//   start(low, high)  a sum's first value, which cancels the codes' zero point, given the sums of
-//                     the activations in the low and in the high halves of the group's quads
+//   start(low, high)  a sum's first value, given what cancels the codes' zero point in the low and
+//                     in the high halves of the group's quads
 //   prepare(codes)    the stored codes as `add` takes them
 //   add(sum, codes, activations)
 //   finish(sum), finish(sum, prepare_step(step))   the group's 32-bit total, alone or scaled
@@ -41,9 +41,8 @@ struct WordSums {
 };
 
 /// One instruction for four products: VNNI, or NEON's dot.
-template <class Packed>
 struct QuadDot : WordSums {
-  static std::int32_t start(int low, int high) { return -Packed::kZero * (low + high); }
+  static std::int32_t start(int low, int high) { return low + high; }
   static HWY_INLINE Words prepare(Words codes) { return codes; }
   static HWY_INLINE Words add(Words sum, Words codes, Words x) {
     return hn::SumOfMulQuadAccumulate(kTag<std::int32_t>, as<std::uint8_t>(codes),
@@ -52,15 +51,8 @@ struct QuadDot : WordSums {
 };
 
 /// Narrow codes: the sums of a whole group fit 16 bits, so they are widened only once.
-template <class Packed>
 struct NarrowDot {
-  static constexpr int kLargestCode =
-      std::max(Packed::kZero, (1 << Packed::kBits) - 1 - Packed::kZero);
-  static_assert(kLargestCode * 127 * 2 * Packed::kGroupQuads <= 0x7fff);
-
-  static std::int32_t start(int low, int high) {
-    return pair_of(-Packed::kZero * low, -Packed::kZero * high);
-  }
+  static std::int32_t start(int low, int high) { return pair_of(low, high); }
   static HWY_INLINE Words prepare(Words codes) { return codes; }
   static HWY_INLINE Words add(Words sum, Words codes, Words x) {
     return as<std::int32_t>(as<std::int16_t>(sum) + dot_byte_pairs(codes, x));
@@ -70,6 +62,15 @@ struct NarrowDot {
   }
   static HWY_INLINE Words finish(Words sum) { return dot_pairs(sum, splat(pair_of(1, 1))); }
   static HWY_INLINE Words finish(Words sum, Words step) { return dot_pairs(sum, step); }
+};
+
+/// Codes whose sums fit 16 bits only in pairs.
+struct PairDot : WordSums {
+  static std::int32_t start(int low, int high) { return low + high; }
+  static HWY_INLINE Words prepare(Words codes) { return codes; }
+  static HWY_INLINE Words add(Words sum, Words codes, Words x) {
+    return sum + dot_pairs(as<std::int32_t>(dot_byte_pairs(codes, x)), splat(pair_of(1, 1)));
+  }
 };
 
 /// 8-bit codes: two products of unsigned ones would saturate, so their signs move to the
@@ -87,10 +88,17 @@ struct SignedDot : WordSums {
 
 inline constexpr bool kHasQuadDot = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3_DL;
 
-template <class Packed>
+constexpr bool has_narrow_sums(const PanelFormat& format) {
+  const int largest = format.zero > 0 ? format.zero : format.codes.highest();
+  return largest * 127 * format.group / 2 <= 0x7fff;
+}
+
+template <Format kFormat>
 using ByteDot =
-    std::conditional_t<kHasQuadDot, QuadDot<Packed>,
-                       std::conditional_t<Packed::kBits == 8, SignedDot, NarrowDot<Packed>>>;
+    std::conditional_t<kHasQuadDot, QuadDot,
+                       std::conditional_t<kPanelFormat<kFormat>.zero == 128, SignedDot,
+                                          std::conditional_t<has_narrow_sums(kPanelFormat<kFormat>),
+                                                             NarrowDot, PairDot>>>;
 
 }  // namespace stoker::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

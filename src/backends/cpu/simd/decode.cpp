@@ -15,40 +15,47 @@ namespace {
 
 HWY_INLINE Vector<float> to_float(Words words) { return hn::ConvertTo(kTag<float>, words); }
 
-template <class Block>
-HWY_INLINE void decode_group(const BlockColumns<Block>& columns, int group, float* rows) {
-  using Packed = PanelBlock<Block>;
-  Vector<float> scale = columns.d();
-  Vector<float> offset = splat(0.0F);
-  if constexpr (Packed::kHasSteps) scale *= to_float(columns.step(group));
-  if constexpr (Packed::kAffine) {
-    offset = columns.m() * to_float(byte_of(columns.offset_steps(group / 4), group % 4));
+HWY_INLINE void decode_group(const PanelFormat& format, BlockColumns columns, int group,
+                             float* rows) {
+  Vector<float> scale = columns.d(format);
+  Vector<float> offset = format.affine ? hn::Neg(columns.m(format)) : splat(0.0F);
+  if (format.has_steps()) {
+    scale *= to_float(columns.step(format, group));
+    if (format.affine)
+      offset = hn::Neg(offset) * to_float(columns.step(format, format.groups() + group));
   }
-  STOKER_UNROLL
-  for (int quad = 0; quad < Packed::kGroupQuads; ++quad) {
-    const Words codes = columns.codes(group, quad);
+  const Words zero = splat(format.zero);
+  const WordRow* codes = columns.rows_from(format, 0);
+  for (int quad = group * format.group / 4; quad < (group + 1) * format.group / 4; ++quad) {
+    const Words values = columns.values(format, codes, quad);
+    STOKER_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const Vector<float> code = to_float(byte_of(codes, i) - splat(Packed::kZero));
-      store(hn::MulSub(scale, code, offset), rows + (4 * quad + i) * kPanelColumns);
+      const Vector<float> value = to_float(byte_of(values, i) - zero);
+      store(hn::MulSub(scale, value, offset), rows + (4 * quad + i) * kPanelColumns);
     }
   }
 }
 
-template <class Block>
-void decode(const std::byte* panel, std::int64_t depth, float* rows) {
-  const auto* block = reinterpret_cast<const PanelBlock<Block>*>(panel);
-  for (std::int64_t k = 0; k < depth; k += Block::kWeights, ++block) {
+/// One loop serves all formats, since converting and storing hide the cost of following a layout.
+HWY_NOINLINE void decode_any(const PanelFormat format, const std::byte* block, std::int64_t depth,
+                             float* rows) {
+  const int groups = format.groups();
+  for (std::int64_t k = 0; k < depth; k += format.weights, block += format.place.bytes) {
     for (int column = 0; column < kPanelColumns; column += kWordLanes) {
-      for (int group = 0; group < PanelBlock<Block>::kGroups; ++group) {
-        decode_group<Block>({block, column}, group,
-                            rows + (k + group * Block::kGroup) * kPanelColumns + column);
+      for (int group = 0; group < groups; ++group) {
+        decode_group(format, {block, column}, group, rows + k * kPanelColumns + column);
       }
     }
   }
 }
 
-template <class Block>
-constexpr PanelDecoder<float> kDecode = decode<Block>;
+template <Format kFormat>
+void decode(const std::byte* panel, std::int64_t depth, float* rows) {
+  decode_any(kPanelFormat<kFormat>, panel, depth, rows);
+}
+
+template <Format kFormat>
+constexpr PanelDecoder<float> kDecode = decode<kFormat>;
 
 }  // namespace
 }  // namespace stoker::cpu::HWY_NAMESPACE
@@ -58,8 +65,8 @@ HWY_AFTER_NAMESPACE();
 namespace stoker::cpu {
 
 PanelDecoder<float> block_decoder(Format format) {
-  return ops::with_block(format,
-                         []<class Block>() { return STOKER_FOR_ACTIVE_TARGET(kDecode<Block>); });
+  return ops::for_format(
+      format, []<Format kFormat>() { return STOKER_FOR_ACTIVE_TARGET(kDecode<kFormat>); });
 }
 
 }  // namespace stoker::cpu

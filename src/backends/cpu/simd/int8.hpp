@@ -14,9 +14,11 @@ struct Int8Kernels {
   std::int64_t tile_rows;
   std::int64_t entry_bytes;
   std::int64_t staging_bytes;  ///< For each block along K.
+  int zero;                    ///< Of the weights' values, which `round_row` needs.
 
   /// Rounds a row into every `rows`-th entry from `entries`.
-  void (*round_row)(const float* x, std::int64_t blocks, std::byte* entries, std::int64_t rows);
+  void (*round_row)(const float* x, std::int64_t blocks, int zero, std::byte* entries,
+                    std::int64_t rows);
   /// A tile of one row times a strip, at the speed of memory, into 64 results.
   void (*multiply_row)(const std::byte* entries, Strip strip, std::int64_t blocks, float* out);
   /// Tiles of `tile_rows` times a strip, which is unpacked into `staging` first.

@@ -4,76 +4,40 @@
 #pragma once
 
 #include "backends/cuda/kernels/common.cuh"
+#include "ops/quant/formats.hpp"
 
 namespace stoker::cuda {
 
-/// A code fills the top of a byte, whose spare low bits are 0. Bytes then come out by masks alone.
+/// A linear code fills the top of a byte, whose spare low bits are 0. Bytes then come out by masks
+/// alone. Codes for a book are nibbles in order, as `prmt` takes them.
 struct Group {
-  Vector<u32, 4> top;   ///< The bytes' top nibbles: weights 0-15 high, and 16-31 low.
+  Vector<u32, 4> top;   ///< The bytes' top 4 bits, or 2 if they have fewer.
   Vector<u32, 4> rest;  ///< Their further bits, if any.
-  u32 block_scales;     ///< Shared by the 8 groups of a block of 256.
-  u16 scales;
-};
-
-inline float half_at(u32 word, int index) { return quant::from_half(word >> 16 * index); }
-
-/// How a format's scales are kept in a group. `scale` is that of the group's first or second half.
-template <class Block>
-struct Coding {
-  static constexpr int kBits = sizeof(Block::q) * 8 / 32;
-  static constexpr bool kOffset = false;
-  static void keep_scales(const Block& block, int, Group& group) { group.scales = block.d; }
-  static float scale(const Group& group, int) { return half_at(group.scales, 0); }
-};
-
-template <>
-struct Coding<quant::Q4K> {
-  static constexpr int kBits = 4;
-  static constexpr bool kOffset = true;  ///< Codes are then unsigned.
-  static void keep_scales(const quant::Q4K& block, int g, Group& group) {
-    group.scales = block.scale_steps(g) | block.offset_steps(g) << 8;
-    group.block_scales = block.d | u32{block.m} << 16;
-  }
-  static float scale(const Group& group, int) {
-    return half_at(group.block_scales, 0) * (group.scales & 0xff);
-  }
-  static float offset(const Group& group) {
-    return half_at(group.block_scales, 1) * (group.scales >> 8);
-  }
-};
-
-template <>
-struct Coding<quant::Q6K> {
-  static constexpr int kBits = 6;
-  static constexpr bool kOffset = false;
-  static void keep_scales(const quant::Q6K& block, int g, Group& group) {
-    group.scales = u8(block.c[2 * g]) | u8(block.c[2 * g + 1]) << 8;
-    group.block_scales = block.d;
-  }
-  static float scale(const Group& group, int half) {
-    return half_at(group.block_scales, 0) * i8(group.scales >> 8 * half);
-  }
+  u32 header;           ///< The block's d and m.
+  u32 steps;            ///< Those of the group's one or two parts, then their offset steps.
 };
 
 /// Weights are read once, so they should not push activations out of the caches.
 template <int kWords>
 Vector<u32, kWords> load_streaming(const void* address) {
-  if constexpr (kWords == 4) {
-    return bit_cast<Vector<u32, 4>>(__ldcs(static_cast<const uint4*>(address)));
-  } else {
-    return bit_cast<Vector<u32, 2>>(__ldcs(static_cast<const uint2*>(address)));
-  }
+  using Words = Choose<kWords == 4, uint4, Choose<kWords == 2, uint2, u32>>;
+  return bit_cast<Vector<u32, kWords>>(__ldcs(static_cast<const Words*>(address)));
 }
 
-template <class Block, bool kIsPacked>
+/// `kFormat` is the number of a `Format`.
+template <int kFormat, bool kIsPacked>
 class Groups {
+  static constexpr quant::Layout kLayout = quant::layout_at(kFormat);
+  static constexpr int kBits = kLayout.codes.bits();
+  static constexpr bool kHasBook = kLayout.has_book();
+
  public:
-  using Code = Coding<Block>;
   static constexpr bool kPacked = kIsPacked;
-  static constexpr bool kTwoScales = Block::kGroup == 16;
-  static constexpr int kRestBits = Code::kBits - 4;  ///< And so the words of `rest`.
-  /// What a byte is worth, in codes.
-  static constexpr float kByteValue = 1.0F / (1 << (8 - Code::kBits));
+  static constexpr bool kAffine = kLayout.affine;  ///< Bytes are then unsigned.
+  static constexpr bool kHasSteps = kLayout.has_steps();
+  static constexpr int kParts = 32 / kLayout.group;  ///< Each has its own steps.
+  /// What a byte is worth, in values.
+  static constexpr float kByteValue = kHasBook ? 1 : 1.0F / (1 << (8 - kBits));
 
   explicit Groups(const QuantMatrix& matrix) : matrix_(matrix) {}
 
@@ -81,74 +45,128 @@ class Groups {
     if constexpr (!kPacked) return gather(row, index);
     const Index at = row * matrix_.groups + index;
     Group group;
-    group.top = load_streaming<4>(top() + 4 * at);
-    if constexpr (kRestBits > 0) {
-      const auto words = load_streaming<kRestBits>(rest() + kRestBits * at);
-#pragma unroll
-      for (int i = 0; i < kRestBits; ++i) group.rest[i] = words[i];
-    }
-    if constexpr (kPerBlock > 1) group.block_scales = __ldcs(block_scales() + u64(at) / kPerBlock);
-    group.scales = __ldcs(scales() + at);
+    load_words<kTopBits>(top() + kTopBits * at, group.top);
+    if constexpr (kRestBits > 0) load_words<kRestBits>(rest() + kRestBits * at, group.rest);
+    group.header = __ldcs(headers() + u64(at) / kPerBlock);
+    if constexpr (kHasSteps) group.steps = __ldcs(steps() + at);
     return group;
   }
 
   void store(Index at, const Group& group) const {
-    cuda::store(top() + 4 * at, group.top);
+#pragma unroll
+    for (int i = 0; i < kTopBits; ++i) top()[kTopBits * at + i] = group.top[i];
 #pragma unroll
     for (int i = 0; i < kRestBits; ++i) rest()[kRestBits * at + i] = group.rest[i];
-    if (kPerBlock > 1 && at % kPerBlock == 0) block_scales()[at / kPerBlock] = group.block_scales;
-    scales()[at] = group.scales;
+    if (at % kPerBlock == 0) headers()[at / kPerBlock] = group.header;
+    if constexpr (kHasSteps) steps()[at] = group.steps;
   }
 
   /// The bytes of weights 4 * word to 4 * word + 3.
   static u32 bytes(const Group& group, int word) {
-    u32 result = (pick(group.top, word % 4) << word / 4 * 4) & 0xf0f0f0f0;
+    if constexpr (kHasBook) {
+      constexpr u64 kLow = kLayout.book.halves[0];
+      constexpr u64 kHigh = kLayout.book.halves[1];
+      const u32 codes = pick(group.top, word / 2);
+      const u32 in_half = (codes & 0x77777777) >> word % 2 * 16;
+      const u32 half = ((codes >> 1 & 0x44444444) | 0x32103210) >> word % 2 * 16;
+      return permute(permute(u32(kLow), kLow >> 32, in_half),
+                     permute(u32(kHigh), kHigh >> 32, in_half), half);
+    }
+    u32 result = (pick(group.top, word % kTopBits) << word / kTopBits * kTopBits) & kTopMask;
     if constexpr (kRestBits > 0) {
       const u32 moved = pick(group.rest, word % kRestBits) >> word / kRestBits * kRestBits;
-      result |= (moved & 0x01010101 * ((1 << kRestBits) - 1)) << (4 - kRestBits);
+      result |= (moved & kRestMask) << (8 - kBits);
     }
     return result;
   }
 
-  /// Weights 8 * part to 8 * part + 7, exactly.
-  static Vector<float, 8> decode(const Group& group, int part) {
-    const float scale = Code::scale(group, part / 2) * kByteValue;
-    float offset = 0;
-    if constexpr (Code::kOffset) offset = Code::offset(group);
+  static float d(const Group& group) {
+    constexpr quant::Layout kOwn = kLayout;
+    return kOwn.d(group.header);
+  }
+  static float m(const Group& group) { return quant::Layout::m(group.header); }
+  static int step(const Group& group, int part) {
+    if constexpr (!kHasSteps) return 1;
+    const u32 moved = group.steps >> kStepWidth * part;
+    return kAffine ? int(moved & ((1 << kStepWidth) - 1)) : i8(moved);
+  }
+  static int offset_step(const Group& group, int part) {
+    return kHasSteps ? step(group, kParts + part) : -1;
+  }
+
+  /// Weights 8 * eighth to 8 * eighth + 7, exactly.
+  static Vector<float, 8> decode(const Group& group, int eighth) {
+    const int part = eighth * kParts / 4;
+    const float scale = d(group) * float(step(group, part)) * kByteValue;
+    const float offset = kAffine ? m(group) * float(offset_step(group, part)) : 0;
     Vector<float, 8> weights;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       // A byte under the exponent of 2^23 is a float at once, where a conversion is 8 times slower.
-      const u32 word = bytes(group, 2 * part + i / 4) ^ (Code::kOffset ? 0 : 0x80808080);
+      const u32 word = bytes(group, 2 * eighth + i / 4) ^ (kAffine ? 0 : 0x80808080);
       const float biased = __uint_as_float(__byte_perm(word, 0x4b000000, 0x7540 + i % 4));
-      weights[i] = fmaf(scale, biased - (Code::kOffset ? 0x1p23F : 0x1p23F + 128), -offset);
+      weights[i] = fmaf(scale, biased - (kAffine ? 0x1p23F : 0x1p23F + 128), -offset);
     }
     return weights;
   }
 
  private:
-  static constexpr int kPerBlock = Block::kWeights / 32;
+  static constexpr int kPerBlock = kLayout.weights / 32;
+  // A group has as many words of each kind as a code has bits.
+  static constexpr int kTopBits = kBits < 4 ? 2 : 4;
+  static constexpr int kRestBits = kBits - kTopBits;
+  static constexpr u32 kTopMask = quant::in_each_byte(256 - (256 >> kTopBits));
+  static constexpr u32 kRestMask = quant::in_each_byte((1 << kRestBits) - 1);
+  static constexpr int kStepCount = kLayout.step_count() / kPerBlock;
+  static constexpr int kStepWidth = kStepCount == 4 ? 4 : 8;
+
+  template <int kBytes>
+  using Unsigned = Choose<kBytes == 4, u32, Choose<kBytes == 2, u16, u8>>;
+  using Header = Unsigned<kLayout.header_bytes()>;
+  using Steps = Unsigned<quant::packed_step_bytes(kLayout)>;
 
   /// Indexing registers by a variable would move them to memory.
   static u32 pick(const Vector<u32, 4>& words, int i) {
     return i == 0 ? words[0] : i == 1 ? words[1] : i == 2 ? words[2] : words[3];
   }
 
-  Group gather(Index row, int index) const {
-    const Block& block =
-        typed<Block>(typed<u8>(matrix_.data, row * matrix_.row_bytes))[index / kPerBlock];
-    const int g = u32(index) % kPerBlock;
-    Group group{};
-    Code::keep_scales(block, g, group);
+  /// Unlike __byte_perm, it does not first mask the selector.
+  static u32 permute(u32 low, u32 high, u32 selector) {
+    u32 result;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+    return result;
+  }
+
+  template <int kWords>
+  static void load_words(const u32* source, Vector<u32, 4>& target) {
+    const auto words = load_streaming<kWords>(source);
 #pragma unroll
-    for (int e = 0; e < 32; ++e) {
-      const u32 code = block.code(32 * g + e) & ((1 << Code::kBits) - 1);
-      const int word = e / 4;
-      const int shift = e % 4 * 8;
-      group.top[word % 4] |= code >> kRestBits << (shift + 4 - word / 4 * 4);
+    for (int i = 0; i < 4; ++i) target[i] = words[i % kWords];
+  }
+
+  Group gather(Index row, int index) const {
+    constexpr quant::Layout kOwn = kLayout;
+    const u8* block =
+        typed<u8>(matrix_.data, row * matrix_.row_bytes + Index{index / kPerBlock} * kOwn.bytes);
+    const int g = u32(index) % kPerBlock;
+    Group group{.header = kOwn.header(block)};
+#pragma unroll
+    for (int i = 0; i < kStepCount; ++i) {
+      const int step = kOwn.step(block, i / kParts * kOwn.groups() + g * kParts + i % kParts);
+      group.steps |= u32{u8(step)} << kStepWidth * i;
+    }
+#pragma unroll
+    for (int word = 0; word < 8; ++word) {
+      const u32 codes =
+          kOwn.quad(kOwn.codes, block, 8 * g + word) ^ quant::in_each_byte(kOwn.codes.zero);
+      if constexpr (kHasBook) {
+        group.top[word / 2] |= __byte_perm(codes | codes >> 4, 0, 0x4420) << word % 2 * 16;
+      } else {
+        group.top[word % kTopBits] |=
+            (codes << (8 - kBits) & kTopMask) >> word / kTopBits * kTopBits;
+      }
       if constexpr (kRestBits > 0) {
-        group.rest[word % kRestBits] |= (code & ((1 << kRestBits) - 1))
-                                        << (shift + word / kRestBits * kRestBits);
+        group.rest[word % kRestBits] |= (codes & kRestMask) << word / kRestBits * kRestBits;
       }
     }
     return group;
@@ -156,11 +174,9 @@ class Groups {
 
   Index count() const { return matrix_.rows * matrix_.groups; }
   u32* top() const { return typed<u32>(matrix_.data); }
-  u32* rest() const { return top() + 4 * count(); }
-  u32* block_scales() const { return rest() + kRestBits * count(); }
-  u16* scales() const {
-    return typed<u16>(block_scales() + (kPerBlock > 1 ? count() / kPerBlock : 0));
-  }
+  u32* rest() const { return top() + kTopBits * count(); }
+  Header* headers() const { return typed<Header>(top() + kBits * count()); }
+  Steps* steps() const { return typed<Steps>(headers() + u64(count()) / kPerBlock); }
 
   const QuantMatrix& matrix_;
 };

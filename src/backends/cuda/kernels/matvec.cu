@@ -50,9 +50,13 @@ class QuantProduct {
  public:
   static constexpr bool kPacked = Source::kPacked;
   using Weights = Group;
+  struct alignas(8) Totals {
+    float scale;  ///< Of a code times a weight's byte.
+    int sums;     ///< Of the codes, or with two parts, of each part's in 16 bits.
+  };
   struct Activations {
     Vector<u32, 4> halves[2];
-    float2 scale_and_sum;
+    Totals totals;
   };
 
   explicit QuantProduct(const MatvecArguments& args)
@@ -64,7 +68,7 @@ class QuantProduct {
     extern __shared__ Vector<u32, 4> shared[];
     count_ = tokens * groups_;
     codes_ = shared;
-    scales_ = reinterpret_cast<float2*>(shared + 2 * count_);
+    totals_ = reinterpret_cast<Totals*>(shared + 2 * count_);
     const X* x = typed<X>(args_.x, first_token * groups_ * 32);
     // Four lanes share a group. All of a warp's take part in each round, for the shuffles.
     constexpr int kInFlight = 4;
@@ -86,27 +90,37 @@ class QuantProduct {
 
   Activations activations(int token, int group) const {
     const int at = token * groups_ + group;
-    return {{codes_[at], codes_[count_ + at]}, scales_[at]};
+    return {{codes_[at], codes_[count_ + at]}, totals_[at]};
   }
 
   static float accumulate(const Group& group, const Activations& x, float sum) {
-    using Code = typename Source::Code;
-    int dots[2] = {};
+    int dots[Source::kParts] = {};
 #pragma unroll
     for (int word = 0; word < 8; ++word) {
-      int& dot = dots[Source::kTwoScales ? word / 4 : 0];
+      int& dot = dots[word * Source::kParts / 8];
       const u32 w = Source::bytes(group, word);
       const u32 a = x.halves[word / 4][word % 4];
-      if constexpr (Code::kOffset) {
+      if constexpr (Source::kAffine) {
         asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(dot) : "r"(w), "r"(a));
       } else {
         dot = __dp4a(int(w), int(a), dot);
       }
     }
-    float total = __fmul_rn(Code::scale(group, 0), dots[0]);
-    if constexpr (Source::kTwoScales) total = fmaf(Code::scale(group, 1), dots[1], total);
-    if constexpr (Code::kOffset) sum = fmaf(-Code::offset(group), x.scale_and_sum.y, sum);
-    return fmaf(total, x.scale_and_sum.x, sum);
+    int product = 0;
+    int offset = 0;
+#pragma unroll
+    for (int part = 0; part < Source::kParts; ++part) {
+      product += Source::step(group, part) * dots[part];
+      const int codes = Source::kParts == 1 ? x.totals.sums : i16(x.totals.sums >> 16 * part);
+      if constexpr (Source::kAffine) offset += Source::offset_step(group, part) * codes;
+    }
+    float total = __fmul_rn(Source::d(group), product);
+    if constexpr (Source::kAffine) {
+      // One part's sum comes in the bytes' unit. Two would not fit.
+      const float m = Source::m(group) * (Source::kParts == 1 ? 1 : 1 / Source::kByteValue);
+      total = fmaf(-m, offset, total);
+    }
+    return fmaf(total, x.totals.scale, sum);
   }
 
  private:
@@ -130,13 +144,17 @@ class QuantProduct {
                                 __byte_perm(code(2), code(3), 0x40), 0x5410);
       sum = __dp4a(int(codes[word]), 0x01010101, sum);
     }
-    if constexpr (Source::Code::kOffset) sum = warp_reduce<4>(sum, Sum{});
+    if constexpr (Source::kAffine) {
+      sum = warp_reduce<2>(sum, Sum{});
+      const int other = shuffle_xor(sum, 2);
+      sum = Source::kParts == 1 ? (sum + other) * int(1 / Source::kByteValue)
+                                : __byte_perm(sum, other, 0x5410);
+    }
 
     const int group = part / 4;
     if (group >= count_) return;
     store(&codes_[part / 2 % 2 * count_ + group][part % 2 * 2], codes);
-    const float step = largest * (1.0F / 127);
-    if (part % 4 == 0) scales_[group] = {step * Source::kByteValue, step * sum};
+    if (part % 4 == 0) totals_[group] = {largest * (Source::kByteValue / 127), sum};
   }
 
   const MatvecArguments& args_;
@@ -144,7 +162,7 @@ class QuantProduct {
   int groups_;
   int count_ = 0;
   Vector<u32, 4>* codes_ = nullptr;  ///< All first halves, then all second halves.
-  float2* scales_ = nullptr;
+  Totals* totals_ = nullptr;
 };
 
 /// A lane keeps kRows * kSteps loads in flight, and issues the first of them before it waits for x.

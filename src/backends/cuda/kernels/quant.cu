@@ -4,28 +4,32 @@
 
 namespace stoker::cuda {
 
-template <class Block, class T>
+template <int kFormat, class T>
 void quantize(const EncodeArguments& args) {
+  constexpr quant::Layout kLayout = quant::layout_at(kFormat);
   await_inputs();
   for (Index i = grid_thread(); i < args.blocks; i += grid_threads()) {
-    float x[Block::kWeights];
-    for (int e = 0; e < Block::kWeights; ++e) {
-      x[e] = float(widen(*typed<T>(args.x, i * Block::kWeights + e)));
+    float x[kLayout.weights];
+    for (int e = 0; e < kLayout.weights; ++e) {
+      x[e] = float(widen(*typed<T>(args.x, i * kLayout.weights + e)));
     }
-    Block block;
-    quant::encode(x, block);
-    *typed<Block>(args.out, i) = block;
+    quant::Parts parts;
+    quant::choose(kLayout, x, parts);
+    u8 block[kLayout.bytes];
+    quant::assemble(kLayout, parts, block);
+    for (int at = 0; at < kLayout.bytes; ++at)
+      *typed<u8>(args.out, i * kLayout.bytes + at) = block[at];
   }
 }
 
-template <class Block>
+template <int kFormat>
 void pack(const PackArguments& args) {
   const QuantMatrix& plain = args.weights;
   const QuantMatrix packed{args.out, plain.rows, plain.groups, 0};
   await_inputs();
   for (Index i = grid_thread(); i < plain.rows * plain.groups; i += grid_threads()) {
-    Groups<Block, true>(packed).store(
-        i, Groups<Block, false>(plain).load(i / plain.groups, i % plain.groups));
+    Groups<kFormat, true>(packed).store(
+        i, Groups<kFormat, false>(plain).load(i / plain.groups, i % plain.groups));
   }
 }
 

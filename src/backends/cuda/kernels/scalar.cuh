@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/arguments.cuh"
-#include "ops/quant/blocks.hpp"
+#include "ops/quant/halves.hpp"
 
 namespace stoker::cuda {
 

@@ -3,6 +3,7 @@
 #include "groups.glsl"
 
 void main() {
+  load_book();
   const Index run = global_thread();
   const Index entry = quotient(run, args.groups * 8l);
   if (entry >= args.count) return;

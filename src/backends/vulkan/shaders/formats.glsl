@@ -1,75 +1,78 @@
-// The quantised formats, each a layout and a decoder. The host picks one as FORMAT.
+// How a block is read by its layout, as in ops/quant/blocks.hpp. The host gives the layout as FORMAT.
 #include "common.glsl"
 
-// Numbered as `Format` is.
-#define Q4_0 0
-#define Q8_0 4
-#define Q4_K 8
-#define Q6_K 10
-
-// A code fills the top of a byte, whose spare low bits are 0. Bytes then come out by masks alone.
-struct Group {
-  uvec4 top;          // The bytes' top nibbles: weights 0-15 high, and 16-31 low.
-  uvec4 rest;         // Their further bits, if any.
-  uint block_scales;  // Shared by the 8 groups of a block of 256.
-  uint scales;
+struct Field {
+  int at, bits, run;
 };
 
-uint field(Address at, int offset, int count) { return bitfieldExtract(load_u8(at), offset, count); }
+struct Integers {
+  Field low, high;
+  int zero;
+};
 
-// Each format gives its sizes, and
-//   code_of:      weight e of a block, as CODE_BITS bits that are signed unless HAS_OFFSET
-//   read_scales:  the scales of a block's group g
-//   scale_of:     that of a group's first or second half, where weight = scale * code - offset
-#if FORMAT == Q4_0 || FORMAT == Q8_0
-#define CODE_BITS (FORMAT == Q4_0 ? 4 : 8)
-const int BLOCK_BYTES = 2 + 4 * CODE_BITS, PER_BLOCK = 1;
-const bool HAS_OFFSET = false, TWO_SCALES = false;
+// Numbered as `ScaleType` is.
+const int SCALE_F16 = 0, SCALE_F32 = 1, SCALE_POWER_OF_TWO = 2;
 
-uint code_of(Address block, int e) {
-  return FORMAT == Q4_0 ? field(block + 2 + e % 16, e / 16 * 4, 4) ^ 8u : load_u8(block + 2 + e);
-}
-void read_scales(Address block, int g, inout Group group) { group.scales = load_u16(block); }
-float scale_of(Group group, int part) { return unpackHalf2x16(group.scales).x; }
-float offset_of(Group group) { return 0; }
+struct Layout {
+  int weights, bytes, d_at, d_type;
+  bool affine;
+  Integers codes;
+  uvec4 book;
+  int group;
+  Integers steps;
+  int sums_at, header_bytes, packed_step_bytes;
+};
 
-#elif FORMAT == Q4_K
-#define CODE_BITS 4
-const int BLOCK_BYTES = 144, PER_BLOCK = 8;
-const bool HAS_OFFSET = true, TWO_SCALES = false;
+const Layout LAYOUT = FORMAT;
+const bool AFFINE = LAYOUT.affine;
+const bool HAS_BOOK = LAYOUT.book.x != 0;
+const bool HAS_STEPS = LAYOUT.steps.low.bits > 0;
+const int CODE_BITS = LAYOUT.codes.low.bits + LAYOUT.codes.high.bits;
+const int GROUPS = LAYOUT.weights / LAYOUT.group;
+const int STEP_COUNT = HAS_STEPS ? GROUPS * (AFFINE ? 2 : 1) : 0;
+const uint EACH_BYTE = 0x01010101u;
 
-uint code_of(Address block, int e) {
-  return field(block + 16 + e / 64 * 32 + e % 32, e / 32 % 2 * 4, 4);
-}
-void read_scales(Address block, int g, inout Group group) {
-  const Address c = block + 4 + g;
-  const uint s = g < 4 ? field(c, 0, 6) : field(c + 4, 0, 4) + 16 * field(c - 4, 6, 2);
-  const uint u = g < 4 ? field(c + 4, 0, 6) : field(c + 4, 4, 4) + 16 * field(c, 6, 2);
-  group.scales = s | u << 8;
-  group.block_scales = load_u16(block) | load_u16(block + 2) << 16;
-}
-float scale_of(Group group, int part) {
-  return unpackHalf2x16(group.block_scales).x * float(group.scales & 0xffu);
-}
-float offset_of(Group group) {
-  return unpackHalf2x16(group.block_scales).y * float(group.scales >> 8);
+int byte_of(Field field, int i) { return field.at + i / (field.run * 8 / field.bits) * field.run + i % field.run; }
+int shift_of(Field field, int i) { return i / field.run * field.bits % 8; }
+uint mask_of(int bits) { return (1u << bits) - 1u; }
+
+int book_entry(int code) {
+  const uvec2 words = code < 8 ? LAYOUT.book.xy : LAYOUT.book.zw;
+  return bitfieldExtract(int((code & 4) == 0 ? words.x : words.y), (code & 3) * 8, 8);
 }
 
-#elif FORMAT == Q6_K
-#define CODE_BITS 6
-const int BLOCK_BYTES = 210, PER_BLOCK = 8;
-const bool HAS_OFFSET = false, TWO_SCALES = true;
+float d_of(uint header) {
+  if (LAYOUT.d_type == SCALE_F16) return unpackHalf2x16(header).x;
+  if (LAYOUT.d_type == SCALE_F32) return uintBitsToFloat(header);
+  return uintBitsToFloat(header < 2 ? 0x00200000u << header : (header - 1) << 23);
+}
+float m_of(uint header) { return unpackHalf2x16(header).y; }
 
-uint code_of(Address block, int e) {
-  const uint low = field(block + e / 128 * 64 + e % 64, e / 64 % 2 * 4, 4);
-  return (low | field(block + 128 + e / 128 * 32 + e % 32, e / 32 % 4 * 2, 2) << 4) ^ 32u;
+// Blocks of an even size are aligned to 2 bytes.
+uint load_bytes(Address at, int count) {
+  if (count == 1) return load_u8(at);
+  if (LAYOUT.bytes % 2 == 0) return count == 2 ? load_u16(at) : load_u16(at) | load_u16(at + 2) << 16;
+  return load_u8(at) | load_u8(at + 1) << 8 | load_u8(at + 2) << 16 | load_u8(at + 3) << 24;
 }
-void read_scales(Address block, int g, inout Group group) {
-  group.scales = load_u16(block + 192 + 2 * g);
-  group.block_scales = load_u16(block + 208);
+
+uint read_quad(Field field, Address block, int index) {
+  const Address source = block + uint(byte_of(field, 4 * index));
+  const int shift = shift_of(field, 4 * index);
+  if (field.run > 1) return load_bytes(source, 4) >> shift & EACH_BYTE * mask_of(field.bits);
+  const uint adjacent = load_bytes(source, field.bits == 4 ? 2 : 1) >> shift;
+  const uvec4 values = uvec4(adjacent) >> uvec4(0, 1, 2, 3) * field.bits & mask_of(field.bits);
+  return values.x | values.y << 8 | values.z << 16 | values.w << 24;
 }
-float scale_of(Group group, int part) {
-  return unpackHalf2x16(group.block_scales).x * float(bitfieldExtract(int(group.scales), 8 * part, 8));
+
+// Values 4 * index to 4 * index + 3, a byte each, before their zero is taken off.
+uint read_quad(Integers integers, Address block, int index) {
+  if (integers.low.bits == 6) {
+    const Address woven = block + integers.low.at;
+    const uint early = load_bytes(woven + uint(index / 2 * 4), 4);
+    if (index % 2 == 0) return early & EACH_BYTE * 63;
+    return (load_bytes(woven + 8, 4) >> index / 2 * 4 & EACH_BYTE * 15) | (early >> 2 & EACH_BYTE * 48);
+  }
+  const uint low = read_quad(integers.low, block, index);
+  if (integers.low.bits == 8) return low ^ EACH_BYTE * 128;
+  return integers.high.bits == 0 ? low : low | read_quad(integers.high, block, index) << integers.low.bits;
 }
-float offset_of(Group group) { return 0; }
-#endif

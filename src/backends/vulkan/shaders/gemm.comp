@@ -47,6 +47,9 @@ Real4 four(int panel, int k, int i) {
 }
 
 void main() {
+#ifdef FORMAT
+  load_book();
+#endif
   const uint m_tiles = uint((args.m + TILE - 1) >> 6);
   const uint n_tiles = uint((args.n + TILE - 1) >> 6);
   const Index m = Index(WORKGROUP % m_tiles) * TILE;

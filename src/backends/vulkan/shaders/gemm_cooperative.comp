@@ -115,6 +115,9 @@ void write_results(Sums sums, int row, int column) {
 }
 
 void main() {
+#ifdef FORMAT
+  load_book();
+#endif
   const uint m_tiles = ceil_div(args.m, TILE);
   first_row = int(WORKGROUP % m_tiles) * TILE;
   first_column = int(WORKGROUP / m_tiles) * TILE;

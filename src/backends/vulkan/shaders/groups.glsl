@@ -3,63 +3,109 @@
 // wide and contiguous. A plain matrix builds it from the blocks on the way.
 #include "formats.glsl"
 
-const int REST_BITS = CODE_BITS - 4;  // And so the words of `rest`.
+// A linear code fills the top of a byte, whose spare low bits are 0. Bytes then come out by masks
+// alone. Codes for a book lie in the same places.
+struct Group {
+  uvec4 top;    // The bytes' top 4 bits, or 2 if they have fewer.
+  uvec4 rest;   // Their further bits, if any.
+  uint header;  // The block's d and m.
+  uint steps;   // Those of the group's one or two parts, then their offset steps.
+};
+
+// A group has as many words of each kind as a code has bits.
+const int TOP_BITS = CODE_BITS < 4 ? 2 : 4;
+const int REST_BITS = CODE_BITS - TOP_BITS;
 const int REST_WORDS = max(REST_BITS, 1);
-const uint REST_MASK = (1u << REST_BITS) - 1u;
-// What a byte is worth, in codes.
-const float BYTE_VALUE = 1.0 / (1 << (8 - CODE_BITS));
+const uint TOP_MASK = EACH_BYTE * (256 - (256 >> TOP_BITS));
+const uint REST_MASK = EACH_BYTE * ((1u << REST_BITS) - 1u);
+const int PER_BLOCK = LAYOUT.weights / 32;
+const int PARTS = 32 / LAYOUT.group;
+const int STEP_WIDTH = STEP_COUNT / PER_BLOCK == 4 ? 4 : 8;
+// What a byte is worth, in values.
+const float BYTE_VALUE = HAS_BOOK ? 1 : 1.0 / (1 << (8 - CODE_BITS));
+
+shared uint book[HAS_BOOK ? 16 : 1];
+
+// Every thread must call it before any decodes a group.
+void load_book() {
+  if (!HAS_BOOK) return;
+  if (THREAD < 16) book[HAS_BOOK ? THREAD : 0] = uint(book_entry(THREAD)) & 0xffu;
+  barrier();
+}
 
 struct Planes {
-  Address top, rest, block_scales, scales;
+  Address top, rest, header, steps;
 };
 
 // Where the fields of a packed matrix's group `index` lie.
 Planes planes_of(Address matrix, Index index) {
   const uint64_t count = uint64_t(args.weight_rows) * uint(args.groups);
   const uint64_t i = uint64_t(index);
-  const Address rest = matrix + 16 * count;
-  const Address block_scales = rest + 4 * REST_BITS * count;
-  const Address scales = block_scales + (PER_BLOCK > 1 ? count >> 1 : 0ul);
-  return Planes(matrix + 16 * i, rest + 4 * REST_BITS * i, block_scales + 4 * (i >> 3), scales + 2 * i);
+  const int to_blocks = PER_BLOCK > 1 ? 3 : 0;
+  const Address rest = matrix + 4 * TOP_BITS * count;
+  const Address headers = matrix + 4 * CODE_BITS * count;
+  const Address steps = headers + LAYOUT.header_bytes * (count >> to_blocks);
+  return Planes(matrix + 4 * TOP_BITS * i, rest + 4 * REST_BITS * i,
+                headers + LAYOUT.header_bytes * (i >> to_blocks), steps + LAYOUT.packed_step_bytes * i);
+}
+
+// In one access, of up to 16 bytes.
+uvec4 load_field(Address at, int bytes) {
+  if (bytes == 16) return Bits128(at).value;
+  if (bytes == 8) return uvec4(Bits64(at).value, 0, 0);
+  return uvec4(bytes == 4 ? Bits32(at).value : bytes == 2 ? load_u16(at) : bytes == 1 ? load_u8(at) : 0u, 0, 0, 0);
 }
 
 Group load_group(Index row, int index) {
-  Group group = Group(uvec4(0), uvec4(0), 0u, 0u);
 #if PACKED
   const Planes planes = planes_of(WEIGHTS.address, row * args.groups + index);
-  group.top = Bits128(planes.top).value;
-  if (REST_BITS == 2) group.rest.xy = Bits64(planes.rest).value;
-  if (REST_BITS == 4) group.rest = Bits128(planes.rest).value;
-  if (PER_BLOCK > 1) group.block_scales = Bits32(planes.block_scales).value;
-  group.scales = load_u16(planes.scales);
+  return Group(load_field(planes.top, 4 * TOP_BITS), load_field(planes.rest, 4 * REST_BITS),
+               load_field(planes.header, LAYOUT.header_bytes).x,
+               load_field(planes.steps, LAYOUT.packed_step_bytes).x);
 #else
-  const Address block = address_of(WEIGHTS, row * args.row_bytes + index / PER_BLOCK * BLOCK_BYTES);
-  read_scales(block, index % PER_BLOCK, group);
-  [[unroll]] for (int word = 0; word < 8; ++word) {
-    uint codes = 0;
-    [[dont_unroll]] for (int i = 0; i < 4; ++i) {
-      codes |= code_of(block, index % PER_BLOCK * 32 + 4 * word + i) << 8 * i;
-    }
-    group.top[word % 4] |= (codes >> REST_BITS & 0x0f0f0f0fu) << (4 - word / 4 * 4);
-    group.rest[word % REST_WORDS] |= (codes & 0x01010101u * REST_MASK) << word / REST_WORDS * REST_BITS;
+  const Address block = address_of(WEIGHTS, row * args.row_bytes + Index(index / PER_BLOCK) * LAYOUT.bytes);
+  const int g = index % PER_BLOCK;
+  Group group = Group(uvec4(0), uvec4(0), load_bytes(block + LAYOUT.d_at, LAYOUT.header_bytes), 0u);
+  [[unroll]] for (int i = 0; i < STEP_COUNT / PER_BLOCK; ++i) {
+    const int at = i / PARTS * GROUPS + g * PARTS + i % PARTS;
+    const uint step = (read_quad(LAYOUT.steps, block, at / 4) >> at % 4 * 8) - LAYOUT.steps.zero;
+    group.steps |= (step & 0xffu) << STEP_WIDTH * i;
   }
-#endif
+  [[unroll]] for (int word = 0; word < 8; ++word) {
+    const uint codes = read_quad(LAYOUT.codes, block, 8 * g + word) ^ EACH_BYTE * LAYOUT.codes.zero;
+    group.top[word % TOP_BITS] |= (codes << (8 - CODE_BITS) & TOP_MASK) >> word / TOP_BITS * TOP_BITS;
+    group.rest[word % REST_WORDS] |= (codes & REST_MASK) << word / REST_WORDS * REST_BITS;
+  }
   return group;
+#endif
 }
 
-// The bytes of weights 4 * word to 4 * word + 3.
+// The bytes of weights 4 * word to 4 * word + 3, which are signed unless AFFINE.
 uint bytes_of(Group group, int word) {
+  if (HAS_BOOK) {
+    const uint codes = group.top[word % 4] >> (4 - word / 4 * 4);
+    return book[codes & 15] + 0x100u * book[codes >> 8 & 15] + 0x10000u * book[codes >> 16 & 15] +
+           0x1000000u * book[codes >> 24 & 15];
+  }
   const uint rest = group.rest[word % REST_WORDS] >> word / REST_WORDS * REST_BITS;
-  return (group.top[word % 4] << word / 4 * 4 & 0xf0f0f0f0u) |
-         (rest & 0x01010101u * REST_MASK) << (4 - REST_BITS);
+  return (group.top[word % TOP_BITS] << word / TOP_BITS * TOP_BITS & TOP_MASK) | (rest & REST_MASK) << (8 - CODE_BITS);
 }
+
+int step_of(Group group, int part) {
+  if (!HAS_STEPS) return 1;
+  return AFFINE ? int(bitfieldExtract(group.steps, STEP_WIDTH * part, STEP_WIDTH))
+                : bitfieldExtract(int(group.steps), 8 * part, 8);
+}
+int offset_step_of(Group group, int part) { return HAS_STEPS ? step_of(group, PARTS + part) : -1; }
 
 // Those weights, exactly.
 vec4 decode(Group group, int word) {
   // A byte under the exponent of 2^23 is a float at once, where a conversion is slower.
-  const uint bytes = bytes_of(group, word) ^ (HAS_OFFSET ? 0u : 0x80808080u);
+  const uint bytes = bytes_of(group, word) ^ (AFFINE ? 0u : 0x80808080u);
   const vec4 biased = uintBitsToFloat((uvec4(bytes) >> uvec4(0, 8, 16, 24) & 0xffu) | 0x4b000000u);
-  precise vec4 codes = biased - (HAS_OFFSET ? 8388608.0 : 8388736.0);
-  const float scale = scale_of(group, word / 4) * BYTE_VALUE;
-  return HAS_OFFSET ? fma(codes, vec4(scale), vec4(-offset_of(group))) : codes * scale;
+  precise vec4 codes = biased - (AFFINE ? 8388608.0 : 8388736.0);
+  const int part = word * PARTS / 8;
+  const float scale = d_of(group.header) * float(step_of(group, part)) * BYTE_VALUE;
+  if (!AFFINE) return codes * scale;
+  return fma(codes, vec4(scale), vec4(-(m_of(group.header) * float(offset_step_of(group, part)))));
 }

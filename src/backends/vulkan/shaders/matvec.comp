@@ -9,19 +9,21 @@
 #define Weights Group
 struct Activations {
   uvec4 halves[2];
-  vec2 scale_and_sum;
+  // The bits of what a code times a weight's byte is worth; and the sum of the codes, or with two
+  // parts, of each part's in 16 bits.
+  ivec2 totals;
 };
 
 shared uvec4 codes[2][TOKENS * CAPACITY];
-shared vec2 scales[TOKENS * CAPACITY];
+shared ivec2 totals[TOKENS * CAPACITY];
 
-// `w` holds unsigned bytes if HAS_OFFSET.
+// `w` holds unsigned bytes if AFFINE.
 int dot_bytes(uint w, uint x, int sum) {
 #if INTEGER_DOT
-  return sum + (HAS_OFFSET ? dotPacked4x8EXT(w, int(x)) : dotPacked4x8EXT(int(w), int(x)));
+  return sum + (AFFINE ? dotPacked4x8EXT(w, int(x)) : dotPacked4x8EXT(int(w), int(x)));
 #else
   [[unroll]] for (int at = 0; at < 32; at += 8) {
-    const int weight = HAS_OFFSET ? int(bitfieldExtract(w, at, 8)) : bitfieldExtract(int(w), at, 8);
+    const int weight = AFFINE ? int(bitfieldExtract(w, at, 8)) : bitfieldExtract(int(w), at, 8);
     sum += weight * bitfieldExtract(int(x), at, 8);
   }
   return sum;
@@ -30,6 +32,7 @@ int dot_bytes(uint w, uint x, int sum) {
 
 // Two threads share a group.
 void prepare(Index first_token, int tokens) {
+  load_book();
   const Operand x = advanced(X, first_token * args.groups * 32);
   const int parts = 2 * tokens * args.groups;
   for (int base = 0; base < parts; base += THREADS) {
@@ -49,13 +52,16 @@ void prepare(Index first_token, int tokens) {
       // Adding 1.5 * 2^23 rounds, and leaves the integer in the low byte.
       const uvec4 bytes = floatBitsToUint(fma(values[i], vec4(per_step), vec4(12582912.0))) & 0xffu;
       words[i] = bytes.x | bytes.y << 8 | bytes.z << 16 | bytes.w << 24;
-      if (HAS_OFFSET) sum = dot_bytes(0x01010101u, words[i], sum);
+      if (AFFINE) sum = dot_bytes(0x01010101u, words[i], sum);
     }
-    if (HAS_OFFSET) sum += subgroupShuffleXor(sum, 1);
+    if (AFFINE) {
+      const int other = subgroupShuffleXor(sum, 1);
+      sum = PARTS == 1 ? (sum + other) * int(1 / BYTE_VALUE) : bitfieldInsert(sum, other, 16, 16);
+    }
     if (part < parts) {
-      precise float step = largest * (1.0 / 127);
+      precise float step = largest * (BYTE_VALUE / 127);
       codes[part & 1][part >> 1] = words;
-      if ((part & 1) == 0) scales[part >> 1] = vec2(step * BYTE_VALUE, step * sum);
+      if ((part & 1) == 0) totals[part >> 1] = ivec2(floatBitsToInt(step), sum);
     }
   }
   barrier();
@@ -65,19 +71,26 @@ Weights load_weights(Index row, int group) { return load_group(row, group); }
 
 Activations load_activations(int token, int group) {
   const int at = token * args.groups + group;
-  return Activations(uvec4[2](codes[0][at], codes[1][at]), scales[at]);
+  return Activations(uvec4[2](codes[0][at], codes[1][at]), totals[at]);
 }
 
 float accumulate(Weights group, Activations x, float sum) {
   ivec2 dots = ivec2(0);
   [[unroll]] for (int word = 0; word < 8; ++word) {
-    const int part = TWO_SCALES ? word / 4 : 0;
+    const int part = word * PARTS / 8;
     dots[part] = dot_bytes(bytes_of(group, word), x.halves[word / 4][word % 4], dots[part]);
   }
-  precise float total = scale_of(group, 0) * float(dots.x);
-  if (TWO_SCALES) total = fma(scale_of(group, 1), float(dots.y), total);
-  if (HAS_OFFSET) sum = fma(-offset_of(group), x.scale_and_sum.y, sum);
-  precise float result = fma(total, x.scale_and_sum.x, sum);
+  int product = 0;
+  int offset = 0;
+  [[unroll]] for (int part = 0; part < PARTS; ++part) {
+    product += step_of(group, part) * dots[part];
+    const int codes = PARTS == 1 ? x.totals.y : bitfieldExtract(x.totals.y, 16 * part, 16);
+    if (AFFINE) offset += offset_step_of(group, part) * codes;
+  }
+  precise float total = d_of(group.header) * float(product);
+  // One part's sum comes in the bytes' unit. Two would not fit.
+  if (AFFINE) total = fma(m_of(group.header) * (PARTS == 1 ? -1 : -1 / BYTE_VALUE), float(offset), total);
+  precise float result = fma(total, intBitsToFloat(x.totals.x), sum);
   return result;
 }
 

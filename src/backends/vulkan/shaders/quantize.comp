@@ -1,61 +1,92 @@
 // A thread encodes one block, by the method of ops/quant/encode.hpp.
 #include "formats.glsl"
 
+const int STEP_BITS = LAYOUT.steps.low.bits + LAYOUT.steps.high.bits;
+const vec2 CODE_RANGE = vec2(0, (1 << CODE_BITS) - 1) - LAYOUT.codes.zero;
+const vec2 STEP_RANGE = vec2(0, (1 << STEP_BITS) - 1) - LAYOUT.steps.zero;
+
 Index first;
-Address block;
+uint header;
+// The block as it is built. Its numbers are put in with their zeros added.
+uint words[(LAYOUT.bytes + 3) / 4];
 
 float weight(int e) { return float(load(X, first + e)); }
 float inverse_of(float x) { return x != 0 ? 1 / x : 0; }
-float nearest(float x, float low, float high) { return isnan(x) ? low : roundEven(clamp(x, low, high)); }
+float nearest(float x, vec2 range) { return isnan(x) ? range.x : roundEven(clamp(x, range.x, range.y)); }
 float farther(float found, float x) { return abs(x) > abs(found) ? x : found; }
-void put_byte(int at, uint value) { Bits8(block + at).value = uint8_t(value); }
 
-float extreme(int begin, int count) {
-  float found = 0;
-  for (int e = begin; e < begin + count; ++e) found = farther(found, weight(e));
+void put(int at, uint bits) { words[at >> 2] |= bits << (at & 3) * 8; }
+void put(Field field, int i, uint value) {
+  if (field.bits > 0) put(byte_of(field, i), (value & mask_of(field.bits)) << shift_of(field, i));
+}
+void put(Integers integers, int i, uint value) {
+  if (integers.low.bits != 6) {
+    put(integers.low, i, integers.low.bits == 8 ? value ^ 128u : value);
+    put(integers.high, i, value >> integers.low.bits);
+    return;
+  }
+  const bool early = i / 4 % 2 == 0;
+  put(integers.low.at + i / 8 * 4 + i % 4, early ? value : value / 16 << 6);
+  if (!early) put(integers.low.at + 8 + i % 4, value % 16 << i / 8 * 4);
+}
+
+struct Summary {
+  float lowest, highest, extreme, sum;
+};
+
+Summary summarise(int begin, int count) {
+  Summary all = Summary(weight(begin), weight(begin), 0, 0);
+  for (int e = begin; e < begin + count; ++e) {
+    const float x = weight(e);
+    all = Summary(min(all.lowest, x), max(all.highest, x), farther(all.extreme, x), all.sum + x);
+  }
+  return all;
+}
+
+int nearest_code(float x) {
+  int found = 0;
+  for (int code = 1; code < 16; ++code) {
+    if (abs(x - book_entry(code)) < abs(x - book_entry(found))) found = code;
+  }
   return found;
 }
 
-// Stores a scale, or NaN if a weight is not finite, and returns it as it was stored.
-float put_scale(int at, float scale) {
-  uint bits = narrow_to_half(scale, F16);
-  for (int e = 0; e < 32 * PER_BLOCK; ++e) {
-    if (isnan(weight(e)) || isinf(weight(e))) bits = 0x7e00u;
-  }
-  Bits16(block + at).value = uint16_t(bits);
-  return unpackHalf2x16(bits).x;
+// For an ascending book.
+float nearest_value(float x) {
+  if (!HAS_BOOK) return nearest(x, CODE_RANGE);
+  int code = 0;
+  code += x > 0.5 * (book_entry(7) + book_entry(8)) ? 8 : 0;
+  code += x > 0.5 * (book_entry(code + 3) + book_entry(code + 4)) ? 4 : 0;
+  code += x > 0.5 * (book_entry(code + 1) + book_entry(code + 2)) ? 2 : 0;
+  code += x > 0.5 * (book_entry(code) + book_entry(code + 1)) ? 1 : 0;
+  return book_entry(code);
 }
 
 // The scale and offset of the best of several least-squares fits to a group.
-vec2 fit_group(int begin, int count, float low, float high) {
-  float lowest = 0;
-  float highest = weight(begin);
-  float sum_x = 0;
-  for (int e = begin; e < begin + count; ++e) {
-    lowest = min(lowest, weight(e));
-    highest = max(highest, weight(e));
-    sum_x += weight(e);
-  }
-  const float origin = HAS_OFFSET ? lowest : 0;
-  const float per_unit = inverse_of(HAS_OFFSET ? highest - lowest : -extreme(begin, count));
+vec2 fit_group(int begin) {
+  const int count = LAYOUT.group;
+  const Summary all = summarise(begin, count);
+  const float origin = AFFINE ? min(all.lowest, 0) : 0;
+  const float per_unit = inverse_of(AFFINE ? all.highest - origin : -all.extreme);
   vec2 best = vec2(0, -origin);
   float best_gain = 0;
-  for (int candidate = -12; candidate < 12; ++candidate) {
-    const float per_step = per_unit * ((HAS_OFFSET ? high : -low) + 0.1 * candidate);
+  for (int n = 0; n < 24; ++n) {
+    const float reach = HAS_BOOK ? -book_entry(n % 2 * 15) * (0.9 + 0.01 * n)
+                                 : (AFFINE ? CODE_RANGE.y : -CODE_RANGE.x) + 0.1 * (n - 12);
     vec3 sums = vec3(0);  // Of q, q * q and q * x.
     [[unroll]] for (int i = 0; i < count; ++i) {
       const float x = weight(begin + i);
-      const float q = nearest((x - origin) * per_step, low, high);
+      const float q = nearest_value((x - origin) * per_unit * reach);
       sums += q * vec3(1, q, x);
     }
     vec2 fit = vec2(sums.z * inverse_of(sums.y), 0);
     const float spread = count * sums.y - sums.x * sums.x;
-    if (HAS_OFFSET && spread > 0) {
-      const float scale = (count * sums.z - sums.x * sum_x) / spread;
-      const float offset = (scale * sums.x - sum_x) / count;
+    if (AFFINE && spread > 0) {
+      const float scale = (count * sums.z - sums.x * all.sum) / spread;
+      const float offset = (scale * sums.x - all.sum) / count;
       if (offset > 0) fit = vec2(scale, offset);
     }
-    const float gain = fit.x * sums.z - fit.y * sum_x;
+    const float gain = fit.x * sums.z - fit.y * all.sum;
     if (gain > best_gain) {
       best_gain = gain;
       best = fit;
@@ -64,89 +95,84 @@ vec2 fit_group(int begin, int count, float low, float high) {
   return best;
 }
 
-#if FORMAT == Q4_0
-void encode() {
-  const float d = extreme(0, 32) * -0.125;
-  put_scale(0, d);
-  for (int e = 0; e < 16; ++e) {
-    precise vec2 steps = vec2(weight(e), weight(e + 16)) * inverse_of(d) + 8.5;
-    const uvec2 codes = uvec2(clamp(steps, 0, 15));
-    put_byte(2 + e, codes.x | codes.y << 4);
-  }
+void set_header(float d, float m) {
+  header = LAYOUT.d_type == SCALE_F32 ? floatBitsToUint(d) : narrow_to_halves(vec2(d, m), F16);
 }
-#elif FORMAT == Q8_0
-void encode() {
-  const float d = abs(extreme(0, 32)) / 127;
-  put_scale(0, d);
-  for (int e = 0; e < 32; ++e) {
-    const float steps = clamp(weight(e) * inverse_of(d), -127, 127);
-    put_byte(2 + e, uint(int(steps + sign(steps) * 0.49999997)));
-  }
-}
-#elif FORMAT == Q4_K
-void encode() {
-  vec2 fits[8];
+
+// For each group, the scale and offset that its codes are chosen by.
+vec2 fits[GROUPS];
+
+void choose_with_steps() {
   vec2 largest = vec2(0);
-  for (int g = 0; g < 8; ++g) {
-    fits[g] = fit_group(32 * g, 32, 0, 15);
+  for (int g = 0; g < GROUPS; ++g) {
+    fits[g] = fit_group(LAYOUT.group * g);
     largest = vec2(farther(largest.x, fits[g].x), farther(largest.y, fits[g].y));
   }
-  const vec2 units = vec2(put_scale(0, largest.x / 63), put_scale(2, largest.y / 63));
-  uvec2 steps[8];
-  for (int g = 0; g < 8; ++g) {
-    steps[g] = uvec2(nearest(fits[g].x * inverse_of(units.x), 0, 63),
-                     nearest(fits[g].y * inverse_of(units.y), 0, 63));
-    fits[g] = units * vec2(steps[g]);
-  }
-  for (int g = 0; g < 4; ++g) {
-    const uvec2 early = steps[g] | steps[g + 4] / 16 << 6;
-    put_byte(4 + g, early.x);
-    put_byte(8 + g, early.y);
-    put_byte(12 + g, steps[g + 4].x % 16 | steps[g + 4].y % 16 << 4);
-  }
-  for (int at = 0; at < 128; ++at) {
-    uint codes = 0;
-    [[unroll]] for (int nibble = 0; nibble < 2; ++nibble) {
-      const int g = at / 32 * 2 + nibble;
-      const float x = weight(32 * g + at % 32);
-      codes |= uint(nearest((x + fits[g].y) * inverse_of(fits[g].x), 0, 15)) << 4 * nibble;
+  largest /= AFFINE ? STEP_RANGE.y : STEP_RANGE.x;
+  set_header(largest.x, largest.y);
+  const vec2 units = unpackHalf2x16(header);
+  for (int g = 0; g < GROUPS; ++g) {
+    for (int i = 0; i < (AFFINE ? 2 : 1); ++i) {
+      const float step = nearest(fits[g][i] * inverse_of(units[i]), STEP_RANGE);
+      put(LAYOUT.steps, i * GROUPS + g, uint(step + LAYOUT.steps.zero));
+      fits[g][i] = units[i] * step;
     }
-    put_byte(16 + at, codes);
   }
 }
-#elif FORMAT == Q6_K
-void encode() {
-  float scales[16];
-  float largest = 0;
-  for (int g = 0; g < 16; ++g) {
-    scales[g] = fit_group(16 * g, 16, -32, 31).x;
-    largest = farther(largest, scales[g]);
+
+void choose_without_steps() {
+  const Summary all = summarise(0, LAYOUT.weights);
+  vec2 fit = vec2(0);
+  if (LAYOUT.d_type == SCALE_POWER_OF_TWO) {
+    header = max(bitfieldExtract(floatBitsToUint(all.extreme), 23, 8), 2u) - 2;
+  } else if (HAS_BOOK) {
+    set_header(fit_group(0).x, 0);
+  } else {
+    fit = AFFINE ? vec2((all.highest - all.lowest) / CODE_RANGE.y, -all.lowest)
+                 : vec2(CODE_BITS == 8 ? abs(all.extreme) / 127 : all.extreme / CODE_RANGE.x, 0);
+    set_header(fit.x, -fit.y);
   }
-  const float unit = put_scale(208, largest / -128);
-  for (int g = 0; g < 16; ++g) {
-    const float steps = nearest(scales[g] * inverse_of(unit), -128, 127);
-    put_byte(192 + g, uint(int(steps)));
-    scales[g] = unit * steps;
-  }
-  for (int at = 0; at < 64; ++at) {
-    // Four weights, 32 apart, share a byte of high bits and two of low ones.
-    uvec4 codes;
-    [[unroll]] for (int i = 0; i < 4; ++i) {
-      const int e = at / 32 * 128 + at % 32 + 32 * i;
-      codes[i] = uint(nearest(weight(e) * inverse_of(scales[e / 16]), -32, 31) + 32);
-    }
-    const uvec2 low = codes.xy % 16 | codes.zw % 16 << 4;
-    const uvec4 high = codes / 16 << uvec4(0, 2, 4, 6);
-    put_byte(at / 32 * 64 + at % 32, low.x);
-    put_byte(at / 32 * 64 + at % 32 + 32, low.y);
-    put_byte(128 + at, high.x | high.y | high.z | high.w);
-  }
+  for (int g = 0; g < GROUPS; ++g) fits[g] = HAS_BOOK ? vec2(d_of(header), 0) : fit;
 }
-#endif
+
+// Less its zero. Ties go as in the files that other tools write.
+int choose_code(int e) {
+  const vec2 fit = fits[e / LAYOUT.group];
+  precise float steps = (weight(e) + fit.y) * inverse_of(fit.x);
+  if (HAS_BOOK) return nearest_code(steps);
+  if (HAS_STEPS || isnan(steps)) return int(nearest(steps, CODE_RANGE));
+  if (CODE_BITS == 8) return int(clamp(steps, -127, 127) + sign(steps) * 0.49999997);
+  precise float raised = steps + (LAYOUT.codes.zero + 0.5);
+  return int(clamp(raised, 0, mask_of(CODE_BITS))) - LAYOUT.codes.zero;
+}
 
 void main() {
   if (global_thread() >= args.count) return;
-  first = global_thread() * 32 * PER_BLOCK;
-  block = address_of(Y, global_thread() * BLOCK_BYTES);
-  encode();
+  first = global_thread() * LAYOUT.weights;
+  for (int i = 0; i < words.length(); ++i) words[i] = 0;
+  if (HAS_STEPS) {
+    choose_with_steps();
+  } else {
+    choose_without_steps();
+  }
+  bool finite = true;
+  for (int e = 0; e < LAYOUT.weights; ++e) finite = finite && !isnan(weight(e)) && !isinf(weight(e));
+  if (!finite) header = ~0u;
+  for (int i = 0; i < LAYOUT.header_bytes; ++i) put(LAYOUT.d_at + i, header >> 8 * i & 0xffu);
+
+  // A block of 32 caches d times the sum of its codes; a longer one, the sum of each 16.
+  const int summed = LAYOUT.weights == 32 ? 32 : 16;
+  for (int begin = 0; begin < LAYOUT.weights; begin += summed) {
+    int sum = 0;
+    for (int e = begin; e < begin + summed; ++e) {
+      const int code = finite ? choose_code(e) : 7 - LAYOUT.codes.zero;
+      put(LAYOUT.codes, e, uint(code + LAYOUT.codes.zero));
+      sum += code;
+    }
+    if (LAYOUT.sums_at == 0) continue;
+    put(LAYOUT.sums_at + begin / 8, summed == 32 ? narrow_to_half(d_of(header) * sum, F16) : uint(sum) & 0xffffu);
+  }
+
+  const Address block = address_of(Y, global_thread() * LAYOUT.bytes);
+  for (int at = 0; at < LAYOUT.bytes; ++at) Bits8(block + at).value = uint8_t(words[at >> 2] >> (at & 3) * 8);
 }
