@@ -9,6 +9,7 @@
 #include "stoker/expr.hpp"
 #include "stoker/ops/attention.hpp"
 #include "stoker/ops/elementwise.hpp"
+#include "stoker/ops/indexing.hpp"
 #include "stoker/ops/matmul.hpp"
 #include "stoker/ops/movement.hpp"
 #include "stoker/ops/norm.hpp"

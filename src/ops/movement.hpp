@@ -1,21 +1,30 @@
+// What the records of the movement, indexing and cache operators share.
 #pragma once
 
-#include <cstdint>
+#include <optional>
+#include <string_view>
 
-#include "stoker/experimental/call.hpp"
-#include "stoker/ops/movement.hpp"
+#include "ops/kit.hpp"
 
 namespace stoker::ops {
 
-/// The operands of cache_write_at: copy `src` to `block`, moved on by pos times `step` elements.
-struct CacheWriteCall {
-  explicit CacheWriteCall(const experimental::Call& call);
+template <class T>
+const T& required(const std::optional<T>& option, std::string_view name) {
+  require(option.has_value(), "the option `{}` is required", name);
+  return *option;
+}
 
-  const Tensor& src;
-  const Tensor& pos;
-  Tensor block;  ///< The part of dst that position 0 writes.
-  std::int64_t step = 0;
-  std::int64_t last_position = 0;  ///< A position outside [0, this] is out_of_range.
-};
+/// Kernels see only the size of what they move, so one dtype of each size gets all of `samples`,
+/// and the others get the first.
+Samples by_size(const Signature& dtypes, Samples samples);
+
+/// The row-major index of a position in `shape`.
+std::int64_t index_of(const Dims& position, const Dims& shape);
+
+/// Sets each element of `out` to `value(position)`.
+void tabulate(Array& out, const std::function<Exact(Dims position)>& value);
+
+/// Of an operator that reads one element for each that it writes.
+Cost cost_of_output(const Call& call);
 
 }  // namespace stoker::ops

@@ -10,6 +10,8 @@ namespace stoker::ops {
 std::vector<experimental::Operator> elementwise_operators();
 std::vector<experimental::Operator> cast_operators();
 std::vector<experimental::Operator> movement_operators();
+std::vector<experimental::Operator> indexing_operators();
+std::vector<experimental::Operator> cache_write_operators();
 std::vector<experimental::Operator> embedding_operators();
 std::vector<experimental::Operator> norm_operators();
 std::vector<experimental::Operator> matmul_operators();

@@ -31,6 +31,8 @@ constexpr std::array kFamilies{
     ops::elementwise_operators,
     ops::cast_operators,
     ops::movement_operators,
+    ops::indexing_operators,
+    ops::cache_write_operators,
     ops::embedding_operators,
     ops::norm_operators,
     ops::matmul_operators,

@@ -47,7 +47,7 @@ TEST_P(Errors, NameTheOperatorAndTheShapes) {
                  quantize(x, {Format::q4_0}));
   EXPECT_REFUSED("matmul_quant: x must be [..., 32]",
                  matmul_quant(x, ones({4, 18}, DType::u8), {Format::q4_0}));
-  EXPECT_REFUSED("does not fit in dst [2, 3]", cache_write_at(x, ones({1, 4}), pos, {}));
+  EXPECT_REFUSED("does not fit in dst [2, 3]", cache_write_at(x, ones({1, 4}), pos, {.dim = 0}));
   EXPECT_REFUSED("sample: uniform must have the shape [2]", sample(x, ones({3})));
   EXPECT_REFUSED("pack: the weight must be a matrix", pack(heads));
 }
@@ -60,7 +60,8 @@ TEST_P(Errors, NameTheDTypes) {
   EXPECT_REFUSED("matmul: got the dtypes (f16, bf16)", matmul(half, ones({2, 2}, DType::bf16)));
   EXPECT_REFUSED("weight is bf16, but x is f16", rms_norm(half, ones({2}, DType::bf16)));
   EXPECT_REFUSED("ids must have one of the dtypes i32, u32, i64, got f32", embedding(x, x));
-  EXPECT_REFUSED("src is f32, but dst is f16", cache_write_at(half, x, indices(device(), {0}), {}));
+  EXPECT_REFUSED("src is f32, but dst is f16",
+                 cache_write_at(half, x, indices(device(), {0}), {.dim = 0}));
   EXPECT_REFUSED("dequantize: a q8_0 weight is u8", dequantize(x, {Format::q8_0}));
 }
 
@@ -79,7 +80,7 @@ TEST_P(Errors, NameTheOptionThatCannotBeMet) {
   EXPECT_REFUSED("a window must not be negative", attention(h, h, h, {.window_left = -1}));
   EXPECT_REFUSED("softcap must be positive", attention(h, h, h, {.softcap = 0}));
   EXPECT_REFUSED("and finite, got inf", attention(h, h, h, {.softcap = kInfinity}));
-  EXPECT_REFUSED("non-negative entry", cache_write_at(x, ones({1, 3}), pos, {.start = {-1, 0}}));
+  EXPECT_REFUSED("non-negative entry", cache_write_at(x, ones({1, 3}), pos, {0, {-1, 0}}));
 }
 
 TEST_P(Errors, LeaveAGivenOutputUntouched) {
@@ -91,7 +92,7 @@ TEST_P(Errors, LeaveAGivenOutputUntouched) {
   EXPECT_REFUSED("may share memory", neg_into(out.slice(0, 0, 1).broadcast_to({2, 3}), x));
   EXPECT_REFUSED("the outputs y and sum overlap", add_rms_norm_into({out, out}, x, x));
   EXPECT_REFUSED("src must not overlap dst",
-                 cache_write_at(out, out.slice(0, 1, 2), indices(device(), {0}), {}));
+                 cache_write_at(out, out.slice(0, 1, 2), indices(device(), {0}), {.dim = 0}));
   EXPECT_TRUE(holds(out, {kNan}));
 }
 
@@ -135,11 +136,11 @@ TEST_P(Errors, ReportPositionsOutsideTheTablesAndTheCache) {
   for (const std::int64_t position : {-1LL, 4LL, 1LL << 32, (1LL << 62) + 1}) {
     const Tensor at = indices(device(), {position});
     EXPECT_TRUE(out_of_range([&] { rope(ones({1, 8}), table, table, {.positions = at}); }));
-    EXPECT_TRUE(out_of_range([&] { cache_write_at(cache, ones({1, 8}), at, {}); }));
+    EXPECT_TRUE(out_of_range([&] { cache_write_at(cache, ones({1, 8}), at, {.dim = 0}); }));
   }
   // The block begins inside, and must not be cut to fit.
-  EXPECT_TRUE(
-      out_of_range([&] { cache_write_at(cache, ones({2, 8}), indices(device(), {3}), {}); }));
+  EXPECT_TRUE(out_of_range(
+      [&] { cache_write_at(cache, ones({2, 8}), indices(device(), {3}), {.dim = 0}); }));
   EXPECT_TRUE(holds(buffer.slice(0, 0, 4), {kNan}));
   EXPECT_TRUE(holds(buffer.slice(0, 8, 12), {kNan}));
 }

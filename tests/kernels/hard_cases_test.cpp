@@ -70,7 +70,7 @@ TEST_P(FarRows, GiveWhatTheirCompactCopyGives) {
       [&](const Tensor& out, const Tensor& in) { matmul_into(out, square, in, {}, kExact); },
       [&](const Tensor& out, const Tensor& in) {
         for (std::int64_t row = 0; row < 3; ++row) {
-          cache_write_at(out, in.slice(0, row, row + 1), ids.slice(0, row, row + 1), {});
+          cache_write_at(out, in.slice(0, row, row + 1), ids.slice(0, row, row + 1), {.dim = 0});
         }
       },
       [](const Tensor& out, const Tensor& in) {

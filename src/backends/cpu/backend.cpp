@@ -80,6 +80,7 @@ std::shared_ptr<experimental::DeviceInterface> open(const DeviceInfo& info, Devi
 void add_kernels(experimental::Table& table) {
   add_elementwise(table);
   add_movement(table);
+  add_indexing(table);
   add_embedding(table);
   add_norms(table);
   add_sampling(table);

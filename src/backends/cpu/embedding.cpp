@@ -1,4 +1,4 @@
-// Rows of a table that is plain, quantised or packed.
+// Rows of a table that is quantised or packed.
 #include <array>
 
 #include "backends/cpu/families.hpp"
@@ -7,6 +7,7 @@
 #include "backends/cpu/quantization.hpp"
 #include "backends/cpu/runs.hpp"
 #include "backends/cpu/simd/decode.hpp"
+#include "ops/index_map.hpp"
 #include "ops/quant.hpp"
 #include "stoker/ops/movement.hpp"
 
@@ -34,11 +35,7 @@ void embed_plain(const Call& call) {
   const Lines table(call.input(0), -1);
   const std::optional<Format> format = table_format(call);
   look_up(call, [&](std::int64_t id, const Line& out) {
-    if (format) {
-      dequantize_line(*format, table[id], out, table.length());
-    } else {
-      convert(table[id], out, table.length());
-    }
+    dequantize_line(*format, table[id], out, table.length());
   });
 }
 
@@ -85,7 +82,8 @@ void embed_packed(const Call& call) {
 }  // namespace
 
 void add_embedding(Table& table) {
-  add_rows(table, with_function(exacting_row("embedding", "lines"), embed_plain));
+  add_rows(table, with_function(exacting_row("embedding", "lines"), embed_plain),
+           ops::decodes_table);
   add_rows(table, with_function(weight_row("embedding", "lines", true), embed_packed),
            [](const Signature& dtypes) { return is_float(dtypes.back()); });
 }

@@ -7,6 +7,7 @@ namespace stoker::cpu {
 
 void add_elementwise(experimental::Table& table);
 void add_movement(experimental::Table& table);
+void add_indexing(experimental::Table& table);
 void add_embedding(experimental::Table& table);
 void add_norms(experimental::Table& table);
 void add_sampling(experimental::Table& table);

@@ -6,9 +6,9 @@
 namespace stoker::cuda {
 
 void add_elementwise_rows(experimental::Table& table);
-void add_map_rows(experimental::Table& table);
 void add_norm_rows(experimental::Table& table);
 void add_rope_rows(experimental::Table& table);
+void add_movement_rows(experimental::Table& table);
 void add_lookup_rows(experimental::Table& table);
 void add_matmul_rows(experimental::Table& table);
 void add_quant_matmul_rows(experimental::Table& table);

@@ -1,5 +1,6 @@
 // Rows that fetch, encode and decode weights.
 #include "backends/cuda/families.hpp"
+#include "backends/cuda/movement.hpp"
 #include "backends/cuda/packing.hpp"
 #include "ops/quant.hpp"
 #include "stoker/ops/movement.hpp"
@@ -10,34 +11,13 @@ namespace {
 /// `ids` is dense, so any rank reads as a vector.
 Scalars flat_ids(const Tensor& ids) { return {ids.data(), 1, static_cast<Type>(ids.dtype())}; }
 
-void gather_rows(const Call& call) {
-  const Tensor& table = call.input(0);
-  const Tensor& out = call.output();
-  const Matrix source = matrix_of(table);
-  const auto size = static_cast<Index>(size_of(table.dtype()));
-  const Index width = table.shape()[1];
-  const bool wide = source.column_stride == 1 && width * size % 16 == 0 &&
-                    source.row_stride * size % 16 == 0 && aligned(source.data, 16) &&
-                    aligned(out.data(), 16);
-  const Index run = wide ? 16 / size : 1;
-  const GatherArguments args{.out = out.data(),
-                             .table = source.data,
-                             .ids = flat_ids(call.input(1)),
-                             .count = call.input(1).numel(),
-                             .table_rows = table.shape()[0],
-                             .width = width / run,
-                             .row_stride = source.row_stride / run,
-                             .column_stride = source.column_stride,
-                             .fault = device_of(call).fault()};
-  launch(call, program("gather.cu", "gather", run * size), Grid::covering(out.numel() / run), args);
-}
-
 void run_embedding(const Call& call) {
   const Tensor& table = call.input(0);
   const std::optional<Format> format =
       ops::format_if_any(table, call.options<EmbeddingOptions>().format);
   if (!format) {
-    gather_rows(call);
+    const auto [row, column] = gpu::matrix_strides(table);
+    launch_move(call, ops::plan_embedding(call, row, column));
     return;
   }
   launch_decode(call, {table, *format}, call.output().dtype(),
@@ -72,7 +52,7 @@ void add_lookup_rows(Table& table) {
                                 .efficiency = {0.5, 0.6},
                                 .run = run};
   };
-  add_rows(table, row("embedding", "gather", false, run_embedding));
+  add_rows(table, row("embedding", "gather", false, run_embedding), ops::decodes_table);
   add_rows(table, row("embedding", "gather_packed", true, run_embedding),
            [](const Signature& dtypes) { return is_float(dtypes[1]); });
   add_rows(table, row("dequantize", "groups", false, run_dequantize));

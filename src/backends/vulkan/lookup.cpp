@@ -3,31 +3,13 @@
 
 #include "backends/vulkan/families.hpp"
 #include "backends/vulkan/formats.hpp"
+#include "backends/vulkan/movement.hpp"
 #include "backends/vulkan/shader.hpp"
 #include "ops/quant.hpp"
 #include "stoker/ops/movement.hpp"
 
 namespace stoker::vulkan {
 namespace {
-
-void gather_rows(const Call& call) {
-  const Tensor& table = call.input(0);
-  const Tensor& out = call.output();
-  const gpu::MatrixStrides strides = gpu::matrix_strides(table);
-  const auto wide = static_cast<Index>(16 / size_of(table.dtype()));
-  const bool aligned = strides.column == 1 && strides.row % wide == 0 && rows_aligned(out, 16) &&
-                       table.shape()[1] % wide == 0 && gpu::aligned(table.data(), 16);
-  const Index run = aligned ? wide : 1;
-  Shader shader(call, "gather.comp", {.any_dtypes = true});
-  shader.define("ALIGNED", aligned)
-      .writes("Y", out)
-      .reads("TABLE", table)
-      .reads("IDS", call.input(1));
-  shader.index("count", out.numel()).index("run", run).may_report(gpu::Fault::embedding);
-  shader.index("table_rows", table.shape()[0]).index("width", table.shape()[1]);
-  shader.index("row_stride", strides.row).index("column_stride", strides.column);
-  shader.cover(out.numel() / run);
-}
 
 void decode_rows(const Call& call, Format format, const Tensor& ids) {
   const Tensor& out = call.output();
@@ -43,7 +25,8 @@ void run_embedding(const Call& call) {
   if (format) {
     decode_rows(call, *format, call.input(1));
   } else {
-    gather_rows(call);
+    const auto [row, column] = gpu::matrix_strides(call.input(0));
+    dispatch_move(call, ops::plan_embedding(call, row, column));
   }
 }
 
@@ -120,7 +103,8 @@ void add_lookup_rows(Table& table) {
                                 .supports = supports,
                                 .run = run};
   };
-  add_rows(table, row("embedding", "gather", embedding_supports, run_embedding));
+  add_rows(table, row("embedding", "gather", embedding_supports, run_embedding),
+           ops::decodes_table);
   experimental::Kernel packed =
       row("embedding", "gather_packed", embedding_supports, run_embedding);
   packed.packed = true;

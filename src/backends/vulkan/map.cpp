@@ -5,7 +5,7 @@
 #include "backends/vulkan/families.hpp"
 #include "backends/vulkan/shader.hpp"
 #include "ops/elementwise.hpp"
-#include "ops/movement.hpp"
+#include "stoker/ops/movement.hpp"
 
 namespace stoker::vulkan {
 namespace {
@@ -35,7 +35,6 @@ struct Mapping {
   std::span<const Tensor* const> inputs;
   const ops::MapCall* formula = nullptr;  ///< A copy or a cast if there is none.
   bool may_flush = false;
-  const ops::CacheWriteCall* write = nullptr;
   bool saturate = false;
 
   [[nodiscard]] const Tensor& operand(std::size_t i) const { return i == 0 ? out : *inputs[i - 1]; }
@@ -61,7 +60,7 @@ Index run_length(const Mapping& mapping, const LoopNest& nest) {
                (strides[-1] == 1 && gpu::aligned(operand.data(), run * size_of(operand.dtype())) &&
                 std::all_of(strides.begin(), strides.end() - 1, whole));
   }
-  return possible && (mapping.write == nullptr || whole(mapping.write->step)) ? run : 1;
+  return possible ? run : 1;
 }
 
 /// With room for the threads that start past the end.
@@ -129,11 +128,6 @@ void dispatch_map(const Call& call, const Mapping& mapping) {
   } else {
     describe_cast(shader, mapping);
   }
-  if (const ops::CacheWriteCall* write = mapping.write) {
-    shader.reads("POSITION", write->pos).may_report(gpu::Fault::cache_write_at);
-    shader.index("position_step", write->step).index("last_position", write->last_position);
-    shader.writes("WHOLE", call.output());  // The position is not known here.
-  }
   // Memory's latency is hidden only with several loads in flight from each thread.
   const Index steps = !in_runs || !large ? 1 : run > 1 ? 2 : 4;
   if (in_runs) {
@@ -150,17 +144,10 @@ void run_formula(const Call& call) {
   dispatch_map(call, {formula.out, formula.inputs, &formula, kFlushingIsHarmless || lenient});
 }
 
-void run_copy(const Call& call) { dispatch_cast(call, call.output(), call.input(0)); }
-
 void run_cast(const Call& call) {
   dispatch_map(call, {.out = call.output(),
                       .inputs = call.inputs,
                       .saturate = call.options<CastOptions>().saturate});
-}
-
-void run_cache_write(const Call& call) {
-  const ops::CacheWriteCall write(call);
-  dispatch_map(call, {.out = write.block, .inputs = call.inputs.subspan(1, 1), .write = &write});
 }
 
 Decline computes_in_f64(const Call& call) {
@@ -196,9 +183,7 @@ void add_map_rows(Table& table) {
     if (!op->formula) continue;
     add(op->name, computes_in_f64, is_activation(*op) ? run_formula<true> : run_formula<false>);
   }
-  add("copy", nullptr, run_copy);
   add("cast", nullptr, run_cast);
-  add("cache_write_at", nullptr, run_cache_write);
 }
 
 }  // namespace stoker::vulkan

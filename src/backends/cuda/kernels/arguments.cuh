@@ -43,18 +43,6 @@ struct Walk {
   Axis axes[8];
 };
 
-template <int kInputs>
-struct MapArguments {
-  void* out;
-  const void* inputs[kInputs];
-  /// For a cache write: the output moves on by `position` times `step`.
-  Scalars position;
-  Index step;
-  Index last_position;
-  Fault* fault;
-  Walk<kInputs + 1> walk;  ///< Over vectors.
-};
-
 struct NormArguments {
   void* y;
   const void* x;
@@ -98,18 +86,6 @@ struct QuantMatrix {
   Index rows;
   Index groups;     ///< In a row.
   Index row_bytes;  ///< If plain.
-};
-
-struct GatherArguments {
-  void* out;
-  const void* table;
-  Scalars ids;
-  Index count;
-  Index table_rows;
-  Index width;
-  Index row_stride;
-  Index column_stride;
-  Fault* fault;
 };
 
 struct DecodeArguments {

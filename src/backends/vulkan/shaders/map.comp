@@ -156,15 +156,4 @@ void map(Operand y) {
 }
 #endif
 
-void main() {
-#ifdef POSITION
-  const Index position = load_integer(POSITION, 0);
-  if (position < 0 || position > args.last_position) {
-    report_fault();
-    return;
-  }
-  map(advanced(Y, position * args.position_step));
-#else
-  map(Y);
-#endif
-}
+void main() { map(Y); }

@@ -1,0 +1,364 @@
+// The driver of index maps. `gpu::MovePlan` says which kernel suits which map.
+#include "backends/cuda/kernels/common.cuh"
+#include "backends/cuda/kernels/move_arguments.cuh"
+
+namespace stoker::cuda {
+
+/// Sixteen bytes in four registers, whatever the size of their elements.
+using Chunk = Vector<u32, 4>;
+
+/// What a kernel holds kCount elements in.
+template <class T, int kCount>
+using Unit = Choose<sizeof(T) * kCount == 16, Chunk, Vector<T, kCount>>;
+
+template <class T>
+T filled(u64 repeated_bits) {
+  const u64 twice[]{repeated_bits, repeated_bits};
+  T value;
+  memcpy(&value, twice, sizeof value);
+  return value;
+}
+
+/// Where position `at` reads a source of `length`. Negative for the constant.
+inline Index source_position(Index at, Index length, Border border) {
+  if (at >= 0 && at < length) return at;
+  if (border == Border::constant) return -1;
+  if (border == Border::replicate) return at < 0 ? 0 : length - 1;
+  if (border == Border::reflect) return at < 0 ? -at : 2 * (length - 1) - at;
+  return at < 2 * length ? at - length : at % length;
+}
+
+/// One row of a map. Its column j reads the source at j - before.
+struct Row {
+  Index to = 0;
+  Index from = 0;
+  Index index = 0;
+  Index number = 0;
+  Index before = 0;
+  Index length = 0;
+};
+
+/// Of step `step` of the walk over the axes from `innermost` outward.
+inline Row locate_row(const MoveArguments& args, Index step, int innermost = 1) {
+  Row row{.before = args.axes[0].before, .length = args.from ? args.axes[0].length : 0};
+#pragma unroll 1
+  for (int i = innermost; i < args.rank; ++i) {
+    const MoveArguments::Axis& axis = args.axes[i];
+    const Index outer = i + 1 < args.rank ? step / axis.extent : 0;
+    const Index position = step - outer * axis.extent;
+    Index at = position;
+    if (args.padded) {
+      at = source_position(position - axis.before, axis.length, args.border);
+      if (at < 0) row.length = 0;
+    }
+    row.to += position * axis.to_step;
+    row.from += at * axis.from_step;
+    row.index += position * axis.index_step;
+    if (i == args.numbering_axis) row.number = position;
+    step = outer;
+  }
+  if (args.banded) {
+    row.before = max(row.number + args.band_first, Index{0});
+    row.length = min(row.number + args.band_end, args.axes[0].extent) - row.before;
+    row.from += row.before * args.axes[0].from_step;
+  }
+  return row;
+}
+
+/// This thread's row, and its place among the threads of that row.
+inline Row own_row(const MoveArguments& args, Index& place) {
+  const Index row = args.rank > 1 ? grid_thread() / args.row_threads : 0;
+  place = grid_thread() - row * args.row_threads;
+  return locate_row(args, row);
+}
+
+inline bool accept(const MoveArguments& args, Index index) {
+  if (index >= 0 && index <= args.last_index) return true;
+  *args.fault = args.fault_code;
+  return false;
+}
+
+/// Moves the row on by its index, if it has one. False if that is out of range.
+inline bool look_up(const MoveArguments& args, Row& row) {
+  if (!args.indices.data) return true;
+  Index index = read_index(args.indices, row.index);
+  if (!accept(args, index)) return false;
+  if (args.period != 0) {
+    const Index periods = index / args.period;
+    row.to += periods * args.period_step;
+    index = index - periods * args.period + row.number;
+    if (index >= args.period) index -= args.period;
+  }
+  (args.moves_target ? row.to : row.from) += index * args.lookup_step;
+  return true;
+}
+
+template <class To, class From, int kRun, int kItems>
+void move_units(const MoveArguments& args) {
+  using Source = Unit<From, kRun>;
+  Index place;
+  Row row = own_row(args, place);
+  await_inputs();
+  if (grid_thread() >= args.threads || !look_up(args, row)) return;
+
+  const MoveArguments::Axis& columns = args.axes[0];
+  Source values[kItems];
+#pragma unroll
+  for (int i = 0; i < kItems; ++i) {
+    const Index column = place + i * args.row_threads;
+    values[i] = filled<Source>(args.fill);
+    if (column >= columns.extent) continue;
+    const Index at = source_position(column - row.before, row.length, args.border);
+    if (at >= 0) values[i] = *typed<Source>(args.from, row.from + at * columns.from_step);
+  }
+#pragma unroll
+  for (int i = 0; i < kItems; ++i) {
+    const Index column = place + i * args.row_threads;
+    if (column >= columns.extent) continue;
+    auto* to = typed<Unit<To, kRun>>(args.to, row.to + column * columns.to_step);
+    if constexpr (kSame<To, From>) {
+      *to = values[i];
+    } else {
+      *to = narrow<To>(bit_cast<Vector<From, kRun>>(values[i]));
+    }
+  }
+}
+
+template <class T, class Entry, int kItems>
+void move_gathers(const MoveArguments& args) {
+  Index place;
+  const Row row = own_row(args, place);
+  await_inputs();
+  if (grid_thread() >= args.threads) return;
+
+  // Past the end, a thread repeats its first column, which keeps branches from between the loads.
+  const MoveArguments::Axis& axis = args.axes[0];
+  Index columns[kItems];
+  Entry indices[kItems];
+  bool in_range = true;
+#pragma unroll
+  for (int i = 0; i < kItems; ++i) {
+    columns[i] = place + i * args.row_threads < axis.extent ? place + i * args.row_threads : place;
+    indices[i] = *typed<Entry>(args.indices.data, row.index + columns[i] * axis.index_step);
+    in_range &= u64(Index{indices[i]}) < u64(args.last_index + 1);
+  }
+  if (!in_range) {
+    *args.fault = args.fault_code;
+    return;
+  }
+  T values[kItems];
+#pragma unroll
+  for (int i = 0; i < kItems; ++i) {
+    values[i] = *typed<T>(args.from,
+                          row.from + indices[i] * args.lookup_step + columns[i] * axis.from_step);
+  }
+#pragma unroll
+  for (int i = 0; i < kItems; ++i)
+    *typed<T>(args.to, row.to + columns[i] * axis.to_step) = values[i];
+}
+
+/// From any alignment, with the widest loads that stay inside the 16 bytes.
+template <class T>
+Chunk load_chunk(const T* from) {
+  const auto address = reinterpret_cast<u64>(from);
+  if (address % 16 == 0) return *typed<Chunk>(from);
+  Chunk chunk;
+  if (sizeof(T) >= 4 || address % 4 == 0) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) chunk[i] = *typed<u32>(from, i);
+    return chunk;
+  }
+  const u32 head = -address % 4;
+  const u8* bytes = typed<u8>(from);
+  u32 words[5]{};
+#pragma unroll
+  for (int i = 0; i < 3; ++i) words[i + 1] = *typed<u32>(bytes + head, i);
+  if constexpr (sizeof(T) == 2) {
+    words[0] = u32{*typed<u16>(from)} << 16;
+    words[4] = *typed<u16>(from, 7);
+  } else {
+    words[0] = (bytes[0] | bytes[1] << 8 | bytes[2] << 16) << 8 * (4 - head);
+    words[4] = u32(bytes[13] | bytes[14] << 8 | bytes[15] << 16) >> 8 * (head - 1);
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) chunk[i] = __funnelshift_r(words[i], words[i + 1], 8 * (4 - head));
+  return chunk;
+}
+
+template <class T>
+Chunk reversed(const Chunk& chunk) {
+  if constexpr (sizeof(T) == 8) return {chunk[2], chunk[3], chunk[0], chunk[1]};
+  constexpr u32 kOrder = sizeof(T) == 4 ? 0x3210 : sizeof(T) == 2 ? 0x1032 : 0x0123;
+  Chunk result;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) result[i] = __byte_perm(chunk[3 - i], 0, kOrder);
+  return result;
+}
+
+/// A dense row of the target, and its source.
+template <class T>
+struct ChunkedRow {
+  static constexpr int kRun = 16 / sizeof(T);
+
+  /// Chunks are aligned in memory, so the first may begin before the row.
+  Index first_column(Index chunk) const {
+    return chunk * kRun - Index(reinterpret_cast<u64>(to) % 16 / sizeof(T));
+  }
+  bool is_whole(Index first) const { return first >= 0 && first + kRun <= width; }
+
+  Chunk read(Index first) const {
+    Index at = first - before;
+    if (border == Border::circular && at >= length) at = source_position(at, length, border);
+    if (is_whole(first) && at >= 0 && at + kRun <= length && step != 0) {
+      const Chunk chunk = load_chunk(step > 0 ? from + at : from - at - (kRun - 1));
+      return step > 0 ? chunk : reversed<T>(chunk);
+    }
+    if (border == Border::constant && (at + kRun <= 0 || at >= length)) return filled<Chunk>(fill);
+    Vector<T, kRun> values;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      values[i] = T(fill);
+      if (first + i < 0 || first + i >= width) continue;
+      const Index position = source_position(at + i, length, border);
+      if (position >= 0) values[i] = from[position * step];
+    }
+    return bit_cast<Chunk>(values);
+  }
+
+  void write(Index first, const Chunk& chunk) const {
+    if (is_whole(first)) {
+      *typed<Chunk>(to + first) = chunk;
+      return;
+    }
+    const auto values = bit_cast<Vector<T, kRun>>(chunk);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      if (first + i >= 0 && first + i < width) to[first + i] = values[i];
+    }
+  }
+
+  template <int kItems>
+  void move(Index place, Index row_threads) const {
+    Chunk chunks[kItems];
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) chunks[i] = read(first_column(place + i * row_threads));
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) write(first_column(place + i * row_threads), chunks[i]);
+  }
+
+  T* to;
+  const T* from;
+  Index width;
+  Index length;
+  Index before = 0;
+  int step = 1;
+  Border border = Border::constant;
+  u64 fill = 0;
+};
+
+template <class T, int kItems>
+void move_chunks(const MoveArguments& args) {
+  Index place;
+  Row row = own_row(args, place);
+  await_inputs();
+  if (grid_thread() >= args.threads || !look_up(args, row)) return;
+  const ChunkedRow<T> chunks{typed<T>(args.to, row.to),
+                             typed<T>(args.from, row.from),
+                             args.axes[0].extent,
+                             row.length,
+                             row.before,
+                             int(args.axes[0].from_step),
+                             args.border,
+                             args.fill};
+  chunks.template move<kItems>(place, args.row_threads);
+}
+
+template <class T, int kItems>
+void move_pieces(const PiecesArguments& args) {
+  int own = args.count - 1;
+  while (args.pieces[own].first_block > blockIdx.x) --own;
+  const PiecesArguments::Piece& piece = args.pieces[own];
+  const Index thread = grid_thread() - piece.first_block * blockDim.x;
+  const Index row = thread / piece.row_threads;
+  await_inputs();
+  if (thread >= piece.threads) return;
+  const ChunkedRow<T> chunks{typed<T>(piece.to, row * piece.to_step),
+                             typed<T>(piece.from, row * piece.from_step), piece.width, piece.width};
+  chunks.template move<kItems>(thread - row * piece.row_threads, piece.row_threads);
+}
+
+/// A block's part of a matrix whose target is dense along columns, and its source along rows.
+template <class T, int kSide>
+struct Tile {
+  explicit Tile(const MoveArguments& args)
+      : to_step(args.axes[1].to_step), from_step(args.axes[0].from_step) {
+    const auto across = u32(ceil_div<Index>(args.axes[0].extent, kSide));
+    const auto down = u32(ceil_div<Index>(args.axes[1].extent, kSide));
+    const Index column = Index{blockIdx.x % across} * kSide;
+    const Index row = Index{blockIdx.x / across % down} * kSide;
+    const Row matrix = locate_row(args, blockIdx.x / across / down, 2);
+    to = typed<T>(args.to, matrix.to + row * to_step + column);
+    from = typed<T>(args.from, matrix.from + column * from_step + row);
+    columns = min(args.axes[0].extent - column, Index{kSide});
+    rows = min(args.axes[1].extent - row, Index{kSide});
+  }
+
+  Index to_step;
+  Index from_step;
+  T* to;
+  const T* from;
+  int columns;
+  int rows;
+};
+
+template <class T, int kSquares, int kLanes>
+void move_squares(const MoveArguments& args) {
+  constexpr int kRun = 16 / sizeof(T);
+  const Tile<T, kSquares * kRun> tile(args);
+  constexpr int kWarpsAcross = kSquares / kLanes;
+  const int column = (warp() % kWarpsAcross * kLanes + lane() % kLanes) * kRun;
+  const int row = (warp() / kWarpsAcross * (32 / kLanes) + lane() / kLanes) * kRun;
+  await_inputs();
+  if (row >= tile.rows || column >= tile.columns) return;
+  Chunk square[kRun];
+#pragma unroll
+  for (int c = 0; c < kRun; ++c)
+    square[c] = *typed<Chunk>(tile.from + (column + c) * tile.from_step + row);
+#pragma unroll
+  for (int r = 0; r < kRun; ++r) {
+    Vector<T, kRun> line;
+#pragma unroll
+    for (int c = 0; c < kRun; ++c) line[c] = bit_cast<Vector<T, kRun>>(square[c])[r];
+    *typed<Chunk>(tile.to + (row + r) * tile.to_step + column) = bit_cast<Chunk>(line);
+  }
+}
+
+template <class T, int kSide>
+void move_tiles(const MoveArguments& args) {
+  constexpr int kLines = 256 / kSide;
+  // The padding spreads a column over the banks.
+  __shared__ T staged[kSide][kSide + (sizeof(T) < 4 ? 4 / sizeof(T) : 1)];
+  const Tile<T, kSide> tile(args);
+  const int along = threadIdx.x % kSide;
+  const int first = threadIdx.x / kSide;
+  await_inputs();
+  T values[kSide / kLines];
+#pragma unroll
+  for (int i = 0; i < kSide / kLines; ++i) {
+    const int column = first + i * kLines;
+    values[i] = column < tile.columns && along < tile.rows
+                    ? tile.from[column * tile.from_step + along]
+                    : T{};
+  }
+#pragma unroll
+  for (int i = 0; i < kSide / kLines; ++i) staged[first + i * kLines][along] = values[i];
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kSide / kLines; ++i) {
+    const int row = first + i * kLines;
+    if (row < tile.rows && along < tile.columns)
+      tile.to[row * tile.to_step + along] = staged[along][row];
+  }
+}
+
+}  // namespace stoker::cuda
