@@ -70,7 +70,9 @@ std::vector<std::string> device_names() {
 }
 
 void bind_capture(nb::module_& module) {
-  nb::class_<Plan>(module, "Plan").def("run", &Plan::run, nb::call_guard<nb::gil_scoped_release>());
+  nb::class_<Plan>(module, "Plan")
+      .def("run", &Plan::run, nb::call_guard<nb::gil_scoped_release>())
+      .def_prop_ro("launches", &Plan::launches);
   module.def("capture", [](std::string_view device, const nb::callable& calls) {
     return capture(device_named(device), [&calls] { calls(); });
   });
@@ -105,9 +107,18 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   module.attr("__version__") = STOKER_VERSION;
   module.def("devices", device_names, "The names of the devices that can be used.");
+  module.def(
+      "synchronize",
+      [](std::string_view device) {
+        const Device& handle = device_named(device);
+        const nb::gil_scoped_release unlocked;
+        handle.synchronize();
+      },
+      "device"_a, "Waits for all work on a device, and raises any error that a kernel deferred.");
   bind_error(module);
   bind_contract(module);
   bind_tensor(module);
+  bind_formulas(module);
   bind_operators(module);
   bind_capture(module);
   bind_model(module);

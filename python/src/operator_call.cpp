@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <optional>
 
+#include "formula.hpp"
 #include "stoker/experimental/table.hpp"
+#include "stoker/experimental/trace.hpp"
 
 namespace stoker::python {
 namespace {
@@ -29,24 +31,37 @@ bool is_list(nb::handle value) {
   return nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value);
 }
 
+std::int64_t to_integer(nb::handle value) {
+  std::int64_t integer = 0;
+  if (PyIndex_Check(value.ptr()) == 0 || !nb::try_cast(value, integer)) {
+    refuse(std::string("expected a 64-bit integer, got ") + nb::repr(value).c_str());
+  }
+  return integer;
+}
+
 /// A list of pairs, such as `pads`, is laid end to end.
 experimental::Integers to_integers(nb::handle list) {
   experimental::Integers integers;
+  integers.reserve(2 * kMaxRank);
   for (const nb::handle item : list) {
-    const bool is_pair = is_list(item) && nb::len(item) == 2;
-    const Dims part = is_pair ? to_dims(item) : to_dims(nb::make_tuple(item));
-    integers.insert(integers.end(), part.begin(), part.end());
+    if (is_list(item) && nb::len(item) == 2) {
+      for (const nb::handle half : item) integers.push_back(to_integer(half));
+    } else {
+      integers.push_back(to_integer(item));
+    }
   }
   return integers;
 }
 
-Value to_value(nb::handle value) {
+/// A function is traced, on `inputs` arguments if it takes any number.
+Value to_value(nb::handle value, std::size_t inputs = 1) {
   if (value.is_none()) return {};
   if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
   if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
-  if (nb::isinstance<nb::int_>(value)) return to_dims(nb::make_tuple(value))[0];
+  if (nb::isinstance<nb::int_>(value)) return to_integer(value);
   if (is_list(value)) return to_integers(value);
+  if (nb::isinstance<nb::callable>(value)) return to_formula(value, inputs);
   if (nb::hasattr(value, "item") && !is_tensor(value)) {
     // A NumPy scalar, which gives itself if Python has no such type.
     const nb::object plain = value.attr("item")();
@@ -66,6 +81,24 @@ void for_argument(const experimental::Operator& op, std::string_view name, Step 
 }
 
 }  // namespace
+
+nb::object trace_call(const experimental::Operator& op, PyObject* const* values,
+                      std::size_t positional, PyObject* keywords) {
+  std::vector<Expr> inputs;
+  while (inputs.size() < positional) {
+    for_argument(op, op.input(inputs.size()).name, [&] { inputs.push_back(to_expr(*values++)); });
+  }
+  const experimental::AnyOptions options = op.make_options ? op.make_options(nullptr) : nullptr;
+  for (const nb::handle keyword : keywords ? nb::borrow<nb::tuple>(keywords) : nb::tuple()) {
+    const auto name = nb::cast<std::string_view>(keyword);
+    for_argument(op, name, [&] {
+      const auto parameter = std::ranges::find(op.parameters, name, &Parameter::name);
+      if (parameter == op.parameters.end()) refuse("in a formula, only parameters go by keyword");
+      parameter->set(options.get(), to_value(*values++));
+    });
+  }
+  return nb::cast(experimental::trace(op, inputs, options.get()));
+}
 
 OperatorCall::OperatorCall(const experimental::Operator& op, PyObject* const* values,
                            std::size_t positional, PyObject* keywords)
@@ -133,7 +166,8 @@ void OperatorCall::take_input(std::size_t index, nb::handle value) {
 
 void OperatorCall::take_parameter(const Parameter& parameter, nb::handle value) {
   if (!options_) options_ = op_.make_options(nullptr);
-  parameter.set(options_.get(), to_value(value));
+  const auto left_out = std::ranges::count(inputs_, nullptr);
+  parameter.set(options_.get(), to_value(value, inputs_.size() - left_out));
 }
 
 void OperatorCall::take_contract(nb::handle value) {

@@ -10,6 +10,10 @@
 
 namespace stoker::python {
 
+/// A call on symbolic values, with the arguments that `OperatorCall` takes.
+nb::object trace_call(const experimental::Operator& op, PyObject* const* values,
+                      std::size_t positional, PyObject* keywords);
+
 /// One call of an operator from Python: matches the arguments with its record, then dispatches.
 class OperatorCall {
  public:

@@ -6,6 +6,7 @@
 #include <bit>
 #include <new>
 
+#include "formula.hpp"
 #include "operator_call.hpp"
 #include "stoker/experimental/table.hpp"
 
@@ -44,6 +45,9 @@ PyObject* call_operator(PyObject* self, PyObject* const* values, Py_ssize_t posi
                         PyObject* keywords) {
   try {
     const auto& op = *static_cast<const Operator*>(PyCapsule_GetPointer(self, nullptr));
+    if (std::any_of(values, values + positional, is_symbolic)) {
+      return trace_call(op, values, positional, keywords).release().ptr();
+    }
     return OperatorCall(op, values, positional, keywords).run().release().ptr();
   } catch (const Error& error) {
     set_python_error(error);

@@ -5,18 +5,22 @@ from stoker._capture import Plan, capture
 from stoker._native import (
     Contract,
     Error,
+    Formula,
     Model,
     PackedWeight,
     Tensor,
     __version__,
     devices,
     from_dlpack,
+    fuse,
+    synchronize,
 )
 from stoker._tensor import tensor
 
 __all__ = [
     "Contract",
     "Error",
+    "Formula",
     "Model",
     "PackedWeight",
     "Plan",
@@ -25,6 +29,8 @@ __all__ = [
     "capture",
     "devices",
     "from_dlpack",
+    "fuse",
     "ops",
+    "synchronize",
     "tensor",
 ]

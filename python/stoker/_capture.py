@@ -13,6 +13,11 @@ class Plan(Generic[Result]):
         self._launches = launches
         self._result = result
 
+    @property
+    def launches(self) -> int:
+        """How many calls are left once chains of elementwise ones are fused."""
+        return self._launches.launches
+
     def run(self) -> Result:
         """Replays the calls, and gives what the captured function returned, with new values."""
         self._launches.run()

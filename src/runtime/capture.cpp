@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
+#include "runtime/fusion.hpp"
 #include "runtime/recording.hpp"
 #include "stoker/experimental/device_interface.hpp"
 
@@ -123,6 +124,7 @@ Plan capture(const Device& device, const std::function<void()>& calls) {
   {
     Recording recording(device);
     calls();
+    fuse_elementwise_steps(recording);
     results = take_results(recording);
     state.steps = std::move(recording.steps);
   }

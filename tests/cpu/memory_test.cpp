@@ -50,6 +50,14 @@ TEST(Memory, IsReused) {
   release(second, 5 * kMiB);
 }
 
+TEST(Memory, AHugeBlockIsKeptOnceItHasBeenAskedForAgain) {
+  constexpr std::size_t kBytes = 200 * kMiB;
+  release(allocate(kBytes), kBytes);
+  EXPECT_LT(pooled_bytes(), kBytes);
+  release(allocate(kBytes), kBytes);
+  EXPECT_GE(pooled_bytes(), kBytes);
+}
+
 TEST(Memory, RunningOutGivesNull) {
   EXPECT_EQ(allocate(std::size_t{1} << 60), nullptr);
   EXPECT_EQ(allocate(std::numeric_limits<std::size_t>::max()), nullptr);

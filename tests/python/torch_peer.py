@@ -40,7 +40,7 @@ def assert_near(actual, exact, dtype):
     """`exact` was computed in f64, from the same rounded inputs."""
     assert actual.dtype == dtype
     tolerance = TOLERANCES[dtype]
-    spread = 2 * exact.square().mean().sqrt().item()
+    spread = 2 * exact[exact.isfinite()].square().mean().sqrt().item()
     torch.testing.assert_close(
-        to_torch(actual).double(), exact, rtol=tolerance, atol=tolerance * spread
+        to_torch(actual).double(), exact, rtol=tolerance, atol=tolerance * spread, equal_nan=True
     )

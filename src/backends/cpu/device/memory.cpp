@@ -9,6 +9,7 @@
 #include <limits>
 #include <mutex>
 #include <new>
+#include <utility>
 #include <vector>
 
 namespace stoker::cpu {
@@ -19,8 +20,10 @@ constexpr std::size_t kSmallBlock = 64 << 10;
 constexpr std::size_t kHugePage = 2 << 20;
 /// Blocks share regions, so that a matrix far smaller than a huge page still lies on one.
 constexpr std::size_t kRegion = 32 << 20;
-/// Empty regions beyond this go back to the system.
-constexpr std::size_t kIdleLimit = 64 << 20;
+/// Empty regions beyond a limit go back to the system. It rises whenever that proves a waste, since
+/// fresh pages take longer to clear than a kernel takes to fill them.
+constexpr std::size_t kFirstIdleLimit = 64 << 20;
+constexpr std::size_t kHighestIdleLimit = 1 << 30;
 
 constexpr std::size_t align_up(std::size_t bytes, std::size_t unit) {
   return (bytes + unit - 1) / unit * unit;
@@ -77,7 +80,7 @@ class Pool {
     auto hole = holes_.insert(position_of(block), {block, bytes});
     if (hole + 1 != holes_.end()) join_with_next(hole);
     if (hole != holes_.begin()) join_with_next(hole - 1);
-    trim(kIdleLimit);
+    if (trim(idle_limit_) > 0) last_unmapped_block_ = bytes;
   }
 
   std::size_t bytes() {
@@ -108,6 +111,9 @@ class Pool {
     trim(0);  // No idle region was large enough, and keeping them would raise the peak.
     regions_.reserve(align_up(regions_.size() + 1, 256));
     const std::size_t bytes = align_up(std::max(block_bytes, kRegion), kHugePage);
+    if (std::exchange(last_unmapped_block_, 0) == block_bytes) {
+      idle_limit_ = std::min(idle_limit_ + bytes, kHighestIdleLimit);
+    }
     std::byte* begin = map_region(bytes);
     if (begin == nullptr) return holes_.end();
     regions_.push_back({begin, bytes});
@@ -122,9 +128,9 @@ class Pool {
     holes_.erase(hole + 1);
   }
 
-  /// Unmaps the empty regions that do not fit in `limit`.
-  void trim(std::size_t limit) {
-    std::erase_if(regions_, [&](const Hole& region) {
+  /// Unmaps the empty regions that do not fit in `limit`, and counts them.
+  std::size_t trim(std::size_t limit) {
+    return std::erase_if(regions_, [&](const Hole& region) {
       const auto hole = position_of(region.begin);
       if (hole == holes_.end() || *hole != region) return false;
       if (region.bytes <= limit) {
@@ -141,6 +147,8 @@ class Pool {
   Holes regions_;
   Holes holes_;  ///< By address.
   std::size_t blocks_ = 0;
+  std::size_t idle_limit_ = kFirstIdleLimit;
+  std::size_t last_unmapped_block_ = 0;  ///< The size of the block whose release did that.
 };
 
 /// aligned_alloc bypasses malloc's thread cache, so this aligns by itself and notes the padding in
