@@ -23,7 +23,6 @@ class Case:
     operands: str
     ours: Callable[..., Any]
     peer: Callable[..., Any]
-    in_mean: bool = False  # Whether the geometric mean takes it in.
 
 
 def other_float(x: Any) -> Any:
@@ -35,52 +34,107 @@ def nonzero_static(mask: torch.Tensor) -> torch.Tensor:
     return torch.nonzero_static(mask.flatten(), size=mask.numel(), fill_value=0)[:, 0]
 
 
-# fmt: off
 CASES = [
     Case("add", "xx", ops.add, torch.add),
-    Case("add a row", "xr", ops.add, torch.add, in_mean=True),
+    Case("add a row", "xr", ops.add, torch.add),
     Case("mul by a column", "xc", ops.mul, torch.mul),
-    Case("swiglu", "xx", ops.swiglu, lambda a, b: F.silu(a) * b, in_mean=True),
-    Case("gelu_erf", "x", ops.gelu_erf, F.gelu, in_mean=True),
+    Case("swiglu", "xx", ops.swiglu, lambda a, b: F.silu(a) * b),
+    Case("gelu_erf", "x", ops.gelu_erf, F.gelu),
     Case("exp", "x", ops.exp, torch.exp),
     Case("tanh", "x", ops.tanh, torch.tanh),
     Case("clamp", "x", lambda x: ops.clamp(x, min=-1, max=1), lambda x: torch.clamp(x, -1, 1)),
     Case("lt", "xx", ops.lt, torch.lt),
     Case("where", "mxx", ops.where, torch.where),
     Case("cast", "x", lambda x: ops.cast(x, to=other_float(x)), lambda x: x.to(other_float(x))),
-
-    Case("sum, last axis", "x", lambda x: ops.sum(x, dims=(1,)), lambda x: x.sum(1), in_mean=True),
-    Case("sum, first axis", "x", lambda x: ops.sum(x, dims=(0,)), lambda x: x.sum(0), in_mean=True),
+    Case("sum, last axis", "x", lambda x: ops.sum(x, dims=(1,)), lambda x: x.sum(1)),
+    Case("sum, first axis", "x", lambda x: ops.sum(x, dims=(0,)), lambda x: x.sum(0)),
     Case("mean of all", "x", lambda x: ops.mean(x, dims=(0, 1)), torch.mean),
     Case("amax, first axis", "x", lambda x: ops.amax(x, dims=(0,)), lambda x: x.amax(0)),
-    Case("argmax, last axis", "x", lambda x: ops.argmax(x, dim=1), lambda x: x.argmax(1), in_mean=True),
+    Case("argmax, last axis", "x", lambda x: ops.argmax(x, dim=1), lambda x: x.argmax(1)),
     Case("argmin, first axis", "x", lambda x: ops.argmin(x, dim=0), lambda x: x.argmin(0)),
-    Case("cumsum, last axis", "x", lambda x: ops.cumsum(x, dim=1), lambda x: x.cumsum(1), in_mean=True),
-    Case("cumsum, first axis", "x", lambda x: ops.cumsum(x, dim=0), lambda x: x.cumsum(0), in_mean=True),
-
+    Case("cumsum, last axis", "x", lambda x: ops.cumsum(x, dim=1), lambda x: x.cumsum(1)),
+    Case("cumsum, first axis", "x", lambda x: ops.cumsum(x, dim=0), lambda x: x.cumsum(0)),
     Case("copy", "x", ops.copy, torch.clone),
-    Case("transpose", "x", lambda x: ops.transpose(x, dim0=0, dim1=1), lambda x: x.T.contiguous(), in_mean=True),
-    Case("concat, last axis", "xx", lambda a, b: ops.concat(a, b, dim=1), lambda a, b: torch.cat((a, b), 1)),
-    Case("flip, last axis", "x", lambda x: ops.flip(x, dims=(1,)), lambda x: x.flip(1), in_mean=True),
+    Case("transpose", "x", lambda x: ops.transpose(x, dim0=0, dim1=1), lambda x: x.T.contiguous()),
+    Case(
+        "concat, last axis",
+        "xx",
+        lambda a, b: ops.concat(a, b, dim=1),
+        lambda a, b: torch.cat((a, b), 1),
+    ),
+    Case("flip, last axis", "x", lambda x: ops.flip(x, dims=(1,)), lambda x: x.flip(1)),
     Case("flip, first axis", "x", lambda x: ops.flip(x, dims=(0,)), lambda x: x.flip(0)),
     Case("roll, last axis", "x", lambda x: ops.roll(x, shift=3, dim=1), lambda x: x.roll(3, 1)),
-    Case("triu", "x", ops.triu, torch.triu, in_mean=True),
-    Case("pad", "x", lambda x: ops.pad(x, pads=((1, 1), (1, 1)), mode="constant"), lambda x: F.pad(x, (1, 1, 1, 1)), in_mean=True),
-
-    Case("index_select, first axis", "xi", lambda x, i: ops.index_select(x, i, dim=0), lambda x, i: x.index_select(0, i)),
-    Case("gather, last axis", "xj", lambda x, j: ops.gather(x, j, dim=1), lambda x, j: x.gather(1, j)),
-    Case("index_add, first axis", "xix", lambda x, i, y: ops.index_add(x, i, y, dim=0), lambda x, i, y: x.index_add(0, i, y)),
-    Case("scatter_add, last axis", "xjx", lambda x, j, y: ops.scatter_add(x, j, y, dim=1), lambda x, j, y: x.scatter_add(1, j, y)),
+    Case("triu", "x", ops.triu, torch.triu),
+    Case(
+        "pad",
+        "x",
+        lambda x: ops.pad(x, pads=((1, 1), (1, 1)), mode="constant"),
+        lambda x: F.pad(x, (1, 1, 1, 1)),
+    ),
+    Case(
+        "index_select, first axis",
+        "xi",
+        lambda x, i: ops.index_select(x, i, dim=0),
+        lambda x, i: x.index_select(0, i),
+    ),
+    Case(
+        "gather, last axis", "xj", lambda x, j: ops.gather(x, j, dim=1), lambda x, j: x.gather(1, j)
+    ),
+    Case(
+        "index_add, first axis",
+        "xix",
+        lambda x, i, y: ops.index_add(x, i, y, dim=0),
+        lambda x, i, y: x.index_add(0, i, y),
+    ),
+    Case(
+        "scatter_add, last axis",
+        "xjx",
+        lambda x, j, y: ops.scatter_add(x, j, y, dim=1),
+        lambda x, j, y: x.scatter_add(1, j, y),
+    ),
     Case("nonzero", "m", ops.nonzero, nonzero_static),
-    Case("cache_write_at", "dxp", lambda d, x, p: ops.cache_write_at(d, x, p, dim=0), lambda d, x, p: d.copy_(x)),
-
-    Case("softmax, last axis", "x", ops.softmax, lambda x: x.softmax(1), in_mean=True),
+    Case(
+        "cache_write_at",
+        "dxp",
+        lambda d, x, p: ops.cache_write_at(d, x, p, dim=0),
+        lambda d, x, p: d.copy_(x),
+    ),
+    Case("softmax, last axis", "x", ops.softmax, lambda x: x.softmax(1)),
     Case("softmax, first axis", "x", lambda x: ops.softmax(x, dim=0), lambda x: x.softmax(0)),
     Case("log_softmax, last axis", "x", ops.log_softmax, lambda x: x.log_softmax(1)),
-    Case("rms_norm", "xr", lambda x, w: ops.rms_norm(x, w, eps=1e-5), lambda x, w: F.rms_norm(x, w.shape, w, 1e-5), in_mean=True),
-    Case("layer_norm", "xrr", lambda x, w, b: ops.layer_norm(x, w, b, eps=1e-5), lambda x, w, b: F.layer_norm(x, w.shape, w, b, 1e-5), in_mean=True),
+    Case(
+        "rms_norm",
+        "xr",
+        lambda x, w: ops.rms_norm(x, w, eps=1e-5),
+        lambda x, w: F.rms_norm(x, w.shape, w, 1e-5),
+    ),
+    Case(
+        "layer_norm",
+        "xrr",
+        lambda x, w, b: ops.layer_norm(x, w, b, eps=1e-5),
+        lambda x, w, b: F.layer_norm(x, w.shape, w, b, 1e-5),
+    ),
 ]
-# fmt: on
+
+# The memory-bound operators that the geometric means are taken over.
+IN_MEAN = {
+    "add a row",
+    "swiglu",
+    "gelu_erf",
+    "sum, last axis",
+    "sum, first axis",
+    "argmax, last axis",
+    "cumsum, last axis",
+    "cumsum, first axis",
+    "transpose",
+    "flip, last axis",
+    "triu",
+    "pad",
+    "softmax, last axis",
+    "rms_norm",
+    "layer_norm",
+}
 
 
 def eight_steps(x: Any) -> Any:

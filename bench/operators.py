@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 import stoker
-from operator_cases import CASES, Case, eight_steps
+from operator_cases import CASES, IN_MEAN, Case, eight_steps
 from operator_data import DTYPES, Operands
 from side_by_side import Contender, check, ours, peer, prepare_process, race
 
@@ -32,7 +32,6 @@ class Result:
     name: str
     dtype: str
     large: bool
-    in_mean: bool
     bytes_moved: int
     seconds: dict[str, float]  # Of each device, and of "eager" and "compiled".
 
@@ -57,7 +56,7 @@ def check_case(case: Case, dtype: str, sets: dict[str, list[list[Any]]]) -> None
     for device in sets.keys() - {"torch"}:
         result = case.ours(*sets[device][0])
         actual = result[0] if isinstance(result, tuple) else result
-        tolerance = TOLERANCES[actual.dtype] if actual.dtype in TOLERANCES else 0
+        tolerance = TOLERANCES.get(actual.dtype, 0)
         if not actual.shape:  # The mean of many is far smaller than its terms.
             check(actual, expected, max(tolerance, 1e-3))
             continue
@@ -67,7 +66,7 @@ def check_case(case: Case, dtype: str, sets: dict[str, list[list[Any]]]) -> None
 
 
 class Trial:
-    """A case with one dtype and size. Making it compiles and checks; `time` needs a quiet machine."""
+    """A case with one dtype and size. It is compiled and checked as it is made."""
 
     def __init__(self, case: Case, dtype: str, large: bool, devices: list[str], data: Operands):
         self._case, self._dtype, self._large = case, dtype, large
@@ -90,9 +89,7 @@ class Trial:
 
     def time(self) -> Result:
         seconds = race(self._contenders)
-        return Result(
-            self._case.name, self._dtype, self._large, self._case.in_mean, self._bytes, seconds
-        )
+        return Result(self._case.name, self._dtype, self._large, self._bytes, seconds)
 
 
 def work(options: argparse.Namespace, number: int, ready: Any, turn: Any, results: Any) -> None:
@@ -189,14 +186,15 @@ def report(results: list[Result], devices: list[str]) -> Iterator[str]:
         yield f"{r.name:27}{r.dtype:5}{size:6}{times}{r.ratio(main):7.2f}{share}"
 
     yield f"\nTimes are in microseconds. The fastest copy moves {ceiling / 1e9:.0f} GB/s."
-    listed = [r for r in results if r.in_mean] or results
+    listed = [r for r in results if r.name in IN_MEAN] or results
     mean = statistics.geometric_mean(min(r.ratio(main), RATIO_CAP) for r in listed)
     yield f"{main}: {mean:.2f} times PyTorch, as the geometric mean of {len(listed)} cases"
     below_ceiling = [r for r in results if not r.large or r.rate(main) < 0.9 * ceiling]
     worst = min(below_ceiling, key=lambda r: r.ratio(main))
     yield f"{main}: at worst {worst.ratio(main):.2f} times PyTorch, in {worst.name}, {worst.dtype}"
     slowest = min((r for r in results if r.large), key=lambda r: r.rate(main))
-    yield f"{main}: at worst {slowest.rate(main) / ceiling:.0%} of copy, in {slowest.name}, {slowest.dtype}"
+    share = f"{slowest.rate(main) / ceiling:.0%}"
+    yield f"{main}: at worst {share} of copy, in {slowest.name}, {slowest.dtype}"
     for device in others:
         mean = statistics.geometric_mean(
             min(r.seconds[main] / r.seconds[device], RATIO_CAP) for r in listed
