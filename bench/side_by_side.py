@@ -15,6 +15,8 @@ import stoker
 
 # Without these, PyTorch spends most of a large call on the CPU in page faults.
 MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
+# Longer than either library's idle threads hold on to their cores.
+SPIN_SECONDS = 0.012
 
 
 def prepare_process(threads: int | None) -> None:
@@ -34,7 +36,14 @@ class Contender:
     function: Callable[..., Any]
     arguments: Sequence[Sequence[Any]]
     wait: Callable[[], object]
+    on_cpu: bool
     _next: int = 0
+
+    def take_over(self) -> None:
+        """Lets the last contender's threads stop spinning, and wakes this one's."""
+        if self.on_cpu:
+            time.sleep(SPIN_SECONDS)
+            self.seconds_a_call(1)
 
     def seconds_a_call(self, calls: int) -> float:
         count = len(self.arguments)
@@ -52,15 +61,15 @@ class Contender:
 def ours(
     function: Callable[..., Any], arguments: Sequence[Sequence[Any]], device: str
 ) -> Contender:
-    return Contender(function, arguments, lambda: stoker.synchronize(device))
+    return Contender(function, arguments, lambda: stoker.synchronize(device), device == "cpu")
 
 
 def peer(
     function: Callable[..., Any], arguments: Sequence[Sequence[Any]], device: str
 ) -> Contender:
-    return Contender(
-        function, arguments, (lambda: None) if device == "cpu" else torch.cuda.synchronize
-    )
+    on_cpu = device == "cpu"
+    wait = torch.cpu.synchronize if on_cpu else torch.cuda.synchronize
+    return Contender(function, arguments, wait, on_cpu)
 
 
 def race(
@@ -77,6 +86,7 @@ def race(
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(turns):
         for name, contender in contenders.items():
+            contender.take_over()
             samples[name].append(contender.seconds_a_call(calls[name]))
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 

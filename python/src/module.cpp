@@ -69,6 +69,12 @@ std::vector<std::string> device_names() {
   return names;
 }
 
+void synchronize(std::string_view name) {
+  const Device& device = device_named(name);
+  const nb::gil_scoped_release unlocked;
+  device.synchronize();
+}
+
 void bind_capture(nb::module_& module) {
   nb::class_<Plan>(module, "Plan")
       .def("run", &Plan::run, nb::call_guard<nb::gil_scoped_release>())
@@ -107,14 +113,8 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   module.attr("__version__") = STOKER_VERSION;
   module.def("devices", device_names, "The names of the devices that can be used.");
-  module.def(
-      "synchronize",
-      [](std::string_view device) {
-        const Device& handle = device_named(device);
-        const nb::gil_scoped_release unlocked;
-        handle.synchronize();
-      },
-      "device"_a, "Waits for all work on a device, and raises any error that a kernel deferred.");
+  module.def("synchronize", synchronize, "device"_a,
+             "Waits for all work on a device, and raises any error that a kernel deferred.");
   bind_error(module);
   bind_contract(module);
   bind_tensor(module);

@@ -25,12 +25,15 @@ FormulaProgram::FormulaProgram(const expr::Graph& graph, DType compute,
   emit(Instruction::write + static_cast<int>(out));
 }
 
-void FormulaProgram::run(const std::byte* const* inputs, std::byte* out, std::int64_t count,
+void FormulaProgram::run(const Source* inputs, std::byte* out, std::int64_t count,
                          bool past_cache) const {
   machine_for(compute_)(*this, inputs, out, count, past_cache);
 }
 
 void FormulaProgram::emit(int code, int first, int second) {
+  const auto primitive = static_cast<Primitive>(code);
+  const bool transcendental = primitive >= Primitive::exp && primitive <= Primitive::normal_cdf;
+  effort_ += transcendental ? 16 : primitive == Primitive::to_bf16 ? 4 : 1;
   instructions_[length_++] = {
       static_cast<std::uint8_t>(code),
       {static_cast<std::uint8_t>(first), static_cast<std::uint8_t>(second)}};
@@ -60,7 +63,8 @@ void FormulaProgram::bring(int node) {
     emit(static_cast<int>(primitive), second, third);
   }
   in_register_ = node;
-  if (uses_[node] > 1) park(node);
+  // Reading an input again is cheaper than keeping it, as stores queue behind those to memory.
+  if (uses_[node] > 1 && primitive != Primitive::input) park(node);
 }
 
 int FormulaProgram::park(int node) {

@@ -34,9 +34,14 @@ class FormulaProgram {
   FormulaProgram(const expr::Graph& graph, DType compute, std::span<const DType> inputs, DType out,
                  std::span<const std::uint64_t> parameter_bits = {});
 
-  /// Over dense arrays. `out` may be one of the inputs. See `writes_past_cache`.
-  void run(const std::byte* const* inputs, std::byte* out, std::int64_t count,
-           bool past_cache = false) const;
+  /// A dense array, or one element that stands for all.
+  struct Source {
+    const std::byte* data;
+    bool repeats;
+  };
+
+  /// `out` is dense, and may be one of the inputs. See `writes_past_cache`.
+  void run(const Source* inputs, std::byte* out, std::int64_t count, bool past_cache = false) const;
 
   struct Constant {
     std::uint8_t slot;
@@ -53,6 +58,8 @@ class FormulaProgram {
     return std::span(input_types_).first(graph_.inputs);
   }
   [[nodiscard]] DType out_type() const { return out_type_; }
+  /// Roughly, the vector instructions for each vector of elements.
+  [[nodiscard]] std::int64_t effort() const { return effort_; }
   [[nodiscard]] std::size_t slots() const { return slot_count_; }
 
  private:
@@ -69,7 +76,7 @@ class FormulaProgram {
   DType out_type_;
   std::span<const std::uint64_t> parameter_bits_;
   std::array<DType, Formula::kMaxInputs> input_types_;
-  /// A node takes at most a recall, its own instruction and a keep.
+  /// A node takes at most a recall or a read, its own instruction and a keep.
   std::array<Instruction, 3 * kMaxNodes + 2> instructions_;
   std::array<Constant, kMaxNodes> constants_;
   std::array<std::int16_t, kMaxNodes> slot_of_;
@@ -77,6 +84,7 @@ class FormulaProgram {
   std::size_t length_ = 0;
   std::size_t constant_count_ = 0;
   std::size_t slot_count_ = 0;
+  std::int64_t effort_ = 0;
   int in_register_ = -1;
 };
 

@@ -8,7 +8,7 @@
 namespace stoker::ops {
 namespace {
 
-enum class Domain : std::uint8_t { arithmetic, division, comparison, real, activation };
+enum class Domain : std::uint8_t { arithmetic, division, extreme, comparison, real, activation };
 
 constexpr bool takes_integers(Domain domain) { return domain < Domain::real; }
 
@@ -77,8 +77,14 @@ SampleInput transformed(SampleInput input, Exact (*function)(Exact)) {
 
 std::vector<Exact> binary_specials(Domain domain, DType dtype) {
   // An activation may underflow where the exact value does not, which a huge factor would expose.
-  if (domain != Domain::activation) return special_values(dtype);
-  return {0, -0.0L, 1, -1, 2, -3, 0.5, -0.5, kInfinity, -kInfinity, kNan};
+  if (domain == Domain::activation) {
+    return {0, -0.0L, 1, -1, 2, -3, 0.5, -0.5, kInfinity, -kInfinity, kNan};
+  }
+  std::vector<Exact> specials = special_values(dtype);
+  if (domain == Domain::extreme) {
+    std::erase_if(specials, [](Exact x) { return x == 0 && std::signbit(x); });
+  }
+  return specials;
 }
 
 Samples binary_samples(Domain domain, DType dtype) {
@@ -92,7 +98,8 @@ Samples binary_samples(Domain domain, DType dtype) {
       {{batched(random_input(dtype, {5, 67}, 3)), batched(random_input(dtype, {5, 67}))}},
       {{fixed_input(dtype, {count, 1}, specials), fixed_input(dtype, {48}, specials)}},
       {{positive, random_input(dtype, {3, 1024}, 8)}},
-      pair({9, 64}, {64}),
+      pair({3, 272}, {272}),
+      pair({2, 1}, {2, 272}),
       pair({2, 1, 5, 1}, {3, 1, 7}),
       pair({}, {33}),
       pair({4, 0}, {1})};

@@ -16,11 +16,12 @@ namespace stoker::cpu::HWY_NAMESPACE {
 namespace {
 
 using expr::Primitive;
+using Source = FormulaProgram::Source;
 
 /// Half of AVX2's registers.
 constexpr int kVectors = 8;
 /// The hardware's prefetcher falls behind while a block is being computed.
-constexpr std::size_t kPrefetchBytes = 2048;
+constexpr std::size_t kPrefetchBytes = 4096;
 
 constexpr int code_of(Primitive primitive) { return static_cast<int>(primitive); }
 constexpr int reading(DType dtype) { return Instruction::read + static_cast<int>(dtype); }
@@ -46,9 +47,18 @@ struct Block {
     each([&](Vector<T>& v, std::int64_t at) STOKER_INLINE { store(v, &slot[at]); });
   }
 
+  HWY_INLINE void call(Primitive primitive, const Slot& b, const Slot& c, Slot& scratch) {
+    keep(scratch);
+    const std::array<const T*, 3> arrays{scratch.data(), b.data(), c.data()};
+    apply(primitive, arrays.data(), scratch.data(), kCount);
+    recall(scratch);
+  }
+
   template <Primitive kPrimitive>
-  HWY_INLINE void step(const Slot& b, const Slot& c) {
-    if constexpr (kPrimitive <= expr::last_primitive(dtype_of<T>())) {
+  HWY_INLINE void step(const Slot& b, const Slot& c, Slot& scratch) {
+    if constexpr (kPrimitive > Primitive::remainder && !std::is_same_v<T, float>) {
+      call(kPrimitive, b, c, scratch);
+    } else {
       each([&](Vector<T>& v, std::int64_t at)
                STOKER_INLINE { v = evaluate<kPrimitive>(v, load(&b[at]), load(&c[at])); });
     }
@@ -63,12 +73,12 @@ struct Block {
       (std::is_same_v<T, std::int64_t> && std::is_same_v<Stored, std::uint32_t>);
 
   template <class Stored, bool kIsBool = false>
-  HWY_INLINE void read(const std::byte* array, std::int64_t index) {
+  HWY_INLINE void read(const Source& input, std::int64_t index) {
     if constexpr (kMeets<Stored>) {
-      const Stored* from = reinterpret_cast<const Stored*>(array) + index;
+      const Stored* from = reinterpret_cast<const Stored*>(input.data) + (input.repeats ? 0 : index);
       STOKER_UNROLL
       for (std::size_t byte = 0; byte < sizeof(Stored) * kCount; byte += 64) {
-        hwy::Prefetch(array + index * sizeof(Stored) + byte + kPrefetchBytes);
+        hwy::Prefetch(reinterpret_cast<const std::byte*>(from) + byte + kPrefetchBytes);
       }
       each([&](Vector<T>& v, std::int64_t at) STOKER_INLINE {
         const hn::Rebind<Stored, hn::ScalableTag<T>> tag;
@@ -126,9 +136,10 @@ struct Block {
   Vector<T> vectors[kVectors];
 };
 
-/// `count` is a whole number of blocks. The first slot is the machine's own.
+/// `count` is a whole number of blocks, and an input that repeats is a block of its element. The
+/// first slot is the machine's own.
 template <class T>
-HWY_NOINLINE void run_blocks(const FormulaProgram& program, const std::byte* const* inputs,
+HWY_NOINLINE void run_blocks(const FormulaProgram& program, const Source* inputs,
                              std::byte* out, std::int64_t count, bool past_cache,
                              typename Block<T>::Slot* slots) {
   using enum Primitive;
@@ -150,18 +161,20 @@ HWY_NOINLINE void run_blocks(const FormulaProgram& program, const std::byte* con
       case Instruction::recall: block.recall(b); break;
       case Instruction::keep: block.keep(b); break;
 
-      case code_of(add): block.template step<add>(b, c); break;
-      case code_of(sub): block.template step<sub>(b, c); break;
-      case code_of(mul): block.template step<mul>(b, c); break;
-      case code_of(fma): block.template step<fma>(b, c); break;
-      case code_of(neg): block.template step<neg>(b, c); break;
-      case code_of(abs): block.template step<abs>(b, c); break;
-      case code_of(relu): block.template step<relu>(b, c); break;
-      case code_of(less): block.template step<less>(b, c); break;
-      case code_of(select): block.template step<select>(b, c); break;
-      case code_of(minimum): block.template step<minimum>(b, c); break;
-      case code_of(maximum): block.template step<maximum>(b, c); break;
-      case code_of(to_bf16): block.template step<to_bf16>(b, c); break;
+      case code_of(add): block.template step<add>(b, c, scratch); break;
+      case code_of(sub): block.template step<sub>(b, c, scratch); break;
+      case code_of(mul): block.template step<mul>(b, c, scratch); break;
+      case code_of(fma): block.template step<fma>(b, c, scratch); break;
+      case code_of(neg): block.template step<neg>(b, c, scratch); break;
+      case code_of(abs): block.template step<abs>(b, c, scratch); break;
+      case code_of(relu): block.template step<relu>(b, c, scratch); break;
+      case code_of(less): block.template step<less>(b, c, scratch); break;
+      case code_of(select): block.template step<select>(b, c, scratch); break;
+      case code_of(minimum): block.template step<minimum>(b, c, scratch); break;
+      case code_of(maximum): block.template step<maximum>(b, c, scratch); break;
+      case code_of(sigmoid): block.template step<sigmoid>(b, c, scratch); break;
+      case code_of(normal_cdf): block.template step<normal_cdf>(b, c, scratch); break;
+      case code_of(to_bf16): block.template step<to_bf16>(b, c, scratch); break;
 
       case reading(dtype_of<T>()): block.template read<T>(inputs[operands[0]], index); break;
       case reading(DType::f16): block.template read<hwy::float16_t>(inputs[operands[0]], index); break;
@@ -182,19 +195,24 @@ HWY_NOINLINE void run_blocks(const FormulaProgram& program, const std::byte* con
       case writing(DType::boolean): finish(std::uint8_t{}); break;
         // clang-format on
 
-      default: {
-        // The longer primitives would swell this loop, and gain little by staying in registers.
-        block.keep(scratch);
-        const std::array<const T*, 3> arrays{scratch.data(), b.data(), c.data()};
-        apply(static_cast<Primitive>(code), arrays.data(), scratch.data(), Block<T>::kCount);
-        block.recall(scratch);
-      }
+      // The others would swell this loop, and gain less by staying in registers.
+      default: block.call(static_cast<Primitive>(code), b, c, scratch);
     }
   }
 }
 
+void repeat(const std::byte* element, std::size_t size, std::byte* to, std::size_t bytes) {
+  std::uint64_t pattern = 0;
+  for (std::size_t i = 0; i < 8; ++i) {
+    pattern |= static_cast<std::uint64_t>(element[i & (size - 1)]) << 8 * i;
+  }
+  for (std::size_t at = 0; at < bytes; at += kLanes<std::uint8_t>) {
+    store(as<std::uint8_t>(splat(pattern)), reinterpret_cast<std::uint8_t*>(to + at));
+  }
+}
+
 template <class T>
-void run(const FormulaProgram& program, const std::byte* const* inputs, std::byte* out,
+void run(const FormulaProgram& program, const Source* inputs, std::byte* out,
          std::int64_t count, bool past_cache) {
   using Slot = typename Block<T>::Slot;
   const std::span<const DType> types = program.input_types();
@@ -204,23 +222,31 @@ void run(const FormulaProgram& program, const std::byte* const* inputs, std::byt
   for (const auto& [slot, bits] : program.constants()) {
     slots[1 + slot].fill(hwy::BitCastScalar<T>(static_cast<hwy::MakeUnsigned<T>>(bits)));
   }
+  std::array<Source, Formula::kMaxInputs> sources{};
+  Slot* spare = slots + 1 + program.slots();
+  const auto spare_for = [&](std::size_t i) { return reinterpret_cast<std::byte*>(&spare[i]); };
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    sources[i] = inputs[i];
+    if (!inputs[i].repeats) continue;
+    repeat(inputs[i].data, size_of(types[i]), spare_for(i), sizeof(Slot));
+    sources[i].data = spare_for(i);
+  }
   const std::int64_t whole = count - count % Block<T>::kCount;
-  run_blocks<T>(program, inputs, out, whole, past_cache, slots);
+  run_blocks<T>(program, sources.data(), out, whole, past_cache, slots);
   if (whole == count) return;
 
-  // The last block is padded with ones, by which an integer can be divided.
-  std::array<const std::byte*, Formula::kMaxInputs> padded{};
-  Slot* spare = slots + 1 + program.slots();
-  for (std::size_t i = 0; i < types.size(); ++i, ++spare) {
-    const auto size = static_cast<std::int64_t>(size_of(types[i]));
-    std::memset(spare->data(), 1, sizeof(Slot));
-    std::memcpy(spare->data(), inputs[i] + whole * size, (count - whole) * size);
-    padded[i] = reinterpret_cast<const std::byte*>(spare->data());
+  // The last block is padded with the first element, by which an integer can be divided.
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    if (inputs[i].repeats) continue;
+    const std::size_t size = size_of(types[i]);
+    repeat(inputs[i].data, size, spare_for(i), sizeof(Slot));
+    std::memcpy(spare_for(i), inputs[i].data + whole * size, (count - whole) * size);
+    sources[i].data = spare_for(i);
   }
-  run_blocks<T>(program, padded.data(), reinterpret_cast<std::byte*>(spare->data()),
-                Block<T>::kCount, false, slots);
+  std::byte* last = spare_for(types.size());
+  run_blocks<T>(program, sources.data(), last, Block<T>::kCount, false, slots);
   const auto size = static_cast<std::int64_t>(size_of(program.out_type()));
-  std::memcpy(out + whole * size, spare->data(), (count - whole) * size);
+  std::memcpy(out + whole * size, last, (count - whole) * size);
 }
 
 constexpr std::array<Machine, 4> kMachines{run<float>, run<double>, run<std::int32_t>,
