@@ -10,6 +10,14 @@ namespace stoker::cpu {
 using expr::Node;
 using expr::Primitive;
 
+namespace {
+
+bool is_square(const Node& step) {
+  return step.primitive == Primitive::mul && step.operands[0] == step.operands[1];
+}
+
+}  // namespace
+
 FormulaProgram::FormulaProgram(const expr::Graph& graph, DType compute,
                                std::span<const DType> inputs, DType out,
                                std::span<const std::uint64_t> parameter_bits)
@@ -18,8 +26,8 @@ FormulaProgram::FormulaProgram(const expr::Graph& graph, DType compute,
   std::fill_n(slot_of_.begin(), graph.nodes.size(), -1);
   std::fill_n(uses_.begin(), graph.nodes.size(), 0);
   for (const Node& node : graph.nodes) {
-    for (const int operand : std::span(node.operands).first(arity(node.primitive)))
-      ++uses_[operand];
+    const int count = is_square(node) ? 1 : arity(node.primitive);
+    for (const int operand : std::span(node.operands).first(count)) ++uses_[operand];
   }
   bring(static_cast<int>(graph.nodes.size()) - 1);
   emit(Instruction::write + static_cast<int>(out));
@@ -39,42 +47,57 @@ void FormulaProgram::emit(int code, int first, int second) {
       {static_cast<std::uint8_t>(first), static_cast<std::uint8_t>(second)}};
 }
 
+bool FormulaProgram::is_fixed(int node) const {
+  const Primitive primitive = graph_.nodes[node].primitive;
+  return primitive == Primitive::constant || primitive == Primitive::parameter;
+}
+
 void FormulaProgram::bring(int node) {
   if (in_register_ == node) return;
-  auto [primitive, operands, constant] = graph_.nodes[node];
-  if (slot_of_[node] >= 0 || primitive == Primitive::constant ||
-      primitive == Primitive::parameter) {
+  const Node& step = graph_.nodes[node];
+  if (slot_of_[node] >= 0 || is_fixed(node)) {
     emit(Instruction::recall, park(node));
-    in_register_ = node;
-    return;
-  }
-  if (primitive == Primitive::input) {
-    emit(Instruction::read + static_cast<int>(input_types_.at(operands[0])), operands[0]);
+  } else if (step.primitive == Primitive::input) {
+    // As often as needed, since keeping it would queue stores behind those to memory.
+    emit(Instruction::read + static_cast<int>(input_types_.at(step.operands[0])), step.operands[0]);
   } else {
-    // The longer chain stays in the register.
-    const bool commutes = primitive == Primitive::add || primitive == Primitive::mul;
-    if (commutes && arity(graph_.nodes[operands[0]].primitive) == 0 &&
-        arity(graph_.nodes[operands[1]].primitive) > 0) {
-      std::swap(operands[0], operands[1]);
-    }
-    const int second = arity(primitive) > 1 ? park(operands[1]) : 0;
-    const int third = arity(primitive) > 2 ? park(operands[2]) : 0;
-    bring(operands[0]);
-    emit(static_cast<int>(primitive), second, third);
+    compute(step);
+    in_register_ = node;
+    if (uses_[node] > 1) park(node);
   }
   in_register_ = node;
-  // Reading an input again is cheaper than keeping it, as stores queue behind those to memory.
-  if (uses_[node] > 1 && primitive != Primitive::input) park(node);
+}
+
+void FormulaProgram::compute(const Node& step) {
+  const Primitive primitive = step.primitive;
+  auto [a, b, c] = step.operands;
+  if (is_square(step)) {
+    bring(a);
+    emit(Instruction::square);
+    return;
+  }
+  // The longer chain stays in the register, and a constant in its slot.
+  const auto length = [&](int node) {
+    return is_fixed(node) ? -1 : arity(graph_.nodes[node].primitive);
+  };
+  const bool commutes = primitive == Primitive::add || primitive == Primitive::mul;
+  if (commutes && length(a) <= 0 && length(b) > length(a)) std::swap(a, b);
+  if (arity(primitive) < 3) c = b;
+  const bool has_slots = arity(primitive) > 1;
+  const int second = has_slots ? park(b) : 0;
+  const int third = has_slots ? park(c) : 0;
+  bring(a);
+  const bool uniform = has_slots && is_fixed(b) && is_fixed(c) && primitive <= Primitive::maximum;
+  emit((uniform ? Instruction::uniform : 0) + static_cast<int>(primitive), second, third);
 }
 
 int FormulaProgram::park(int node) {
-  const auto& [primitive, operands, constant] = graph_.nodes[node];
-  const bool fixed = primitive == Primitive::constant || primitive == Primitive::parameter;
-  if (!fixed && slot_of_[node] < 0) bring(node);
+  if (!is_fixed(node) && slot_of_[node] < 0) bring(node);
   if (slot_of_[node] >= 0) return slot_of_[node];
 
   const auto slot = static_cast<std::uint8_t>(slot_count_++);
-  if (fixed) {
+  if (is_fixed(node)) {
+    const auto& [primitive, operands, constant] = graph_.nodes[node];
     constants_[constant_count_++] = {slot, primitive == Primitive::constant
                                                ? expr::bits_in(compute_, constant)
                                                : parameter_bits_[operands[0]]};

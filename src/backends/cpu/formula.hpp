@@ -18,8 +18,11 @@ struct Instruction {
   enum Code : std::uint8_t {
     recall = static_cast<std::uint8_t>(expr::Primitive::to_bf16) + 1,
     keep,
+    square,
     read,  ///< Plus a dtype's number: an input.
     write = read + static_cast<std::uint8_t>(DType::boolean) + 1,  ///< Likewise: the output.
+    /// Plus a primitive from `add` to `maximum` whose slots hold constants, which it loads once.
+    uniform = write + static_cast<std::uint8_t>(DType::boolean) + 1,
   };
 
   std::uint8_t code;
@@ -65,9 +68,11 @@ class FormulaProgram {
  private:
   static constexpr std::size_t kMaxNodes = expr::Graph::kMaxNodes;
 
+  [[nodiscard]] bool is_fixed(int node) const;
   void emit(int code, int first = 0, int second = 0);
   /// Emits what leaves a node's value in the register.
   void bring(int node);
+  void compute(const expr::Node& step);
   /// Likewise in a slot, which it returns.
   int park(int node);
 

@@ -3,12 +3,10 @@
 #include <hwy/cache_control.h>
 
 #include <array>
-#include <numeric>
 #include <optional>
 
 #include "backends/cpu/job.hpp"
 #include "backends/cpu/runs.hpp"
-#include "backends/cpu/simd/halves.hpp"
 
 namespace stoker::cpu {
 namespace {
@@ -71,7 +69,7 @@ class Mapping {
       return x->is_dense() && x->numel() == out_.numel();
     };
     if (out_.is_dense() && std::ranges::all_of(inputs_, is_array)) {
-      suits_a_table() ? by_table() : over_arrays();
+      over_arrays();
       return;
     }
     const LoopNest nest = LoopNest::elements(out_, inputs_);
@@ -101,27 +99,9 @@ class Mapping {
   void over_arrays() const {
     share([&](std::int64_t begin, std::int64_t end) {
       Sources sources;
-      for (std::size_t i = 0; i < inputs_.size(); ++i) sources[i] = {element_of(*inputs_[i], begin), false};
+      for (std::size_t i = 0; i < inputs_.size(); ++i)
+        sources[i] = {element_of(*inputs_[i], begin), false};
       program_.run(sources.data(), element_of(out_, begin), end - begin, past_cache_);
-    });
-  }
-
-  /// A function of one half has only 65,536 results, and looking one up beats a dozen steps.
-  [[nodiscard]] bool suits_a_table() const {
-    return out_.numel() >= 1 << 21 && inputs_.size() == 1 && is_half(inputs_[0]->dtype()) &&
-           is_half(out_.dtype()) && program_.effort() > 12;
-  }
-
-  [[gnu::noinline]] void by_table() const {
-    std::array<std::uint16_t, 1 << 16> table;
-    std::iota(table.begin(), table.end(), 0);
-    auto* bytes = reinterpret_cast<std::byte*>(table.data());
-    const FormulaProgram::Source all{bytes, false};
-    program_.run(&all, bytes, std::ssize(table));
-    share([&](std::int64_t begin, std::int64_t end) {
-      look_up_halves(table.data(), reinterpret_cast<std::uint16_t*>(element_of(*inputs_[0], begin)),
-                     reinterpret_cast<std::uint16_t*>(element_of(out_, begin)), end - begin,
-                     past_cache_);
     });
   }
 
@@ -149,7 +129,8 @@ class Mapping {
     for (std::int64_t index = begin; index < end; index += kTile) {
       const std::int64_t count = std::min(kTile, end - index);
       Sources sources;
-      for (std::size_t i = 0; i < inputs_.size(); ++i) sources[i] = {inputs[i]->read(index, count), false};
+      for (std::size_t i = 0; i < inputs_.size(); ++i)
+        sources[i] = {inputs[i]->read(index, count), false};
       std::byte* results = out.place(index, count);
       program_.run(sources.data(), results, count, past_cache_ && results != buffers);
       if (results == buffers) out.write_back(index, count);

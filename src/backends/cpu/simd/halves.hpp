@@ -14,8 +14,4 @@ struct HalfKernels {
 
 const HalfKernels& half_kernels(DType half);
 
-/// to[i] = table[from[i]]. `to` may be `from`. See `writes_past_cache`.
-void look_up_halves(const std::uint16_t* table, const std::uint16_t* from, std::uint16_t* to,
-                    std::int64_t count, bool past_cache);
-
 }  // namespace stoker::cpu

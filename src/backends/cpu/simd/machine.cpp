@@ -24,6 +24,7 @@ constexpr int kVectors = 8;
 constexpr std::size_t kPrefetchBytes = 4096;
 
 constexpr int code_of(Primitive primitive) { return static_cast<int>(primitive); }
+constexpr int uniform(Primitive primitive) { return Instruction::uniform + code_of(primitive); }
 constexpr int reading(DType dtype) { return Instruction::read + static_cast<int>(dtype); }
 constexpr int writing(DType dtype) { return Instruction::write + static_cast<int>(dtype); }
 
@@ -64,6 +65,14 @@ struct Block {
     }
   }
 
+  template <Primitive kPrimitive>
+  HWY_INLINE void uniform_step(const Slot& b, const Slot& c) {
+    const Vector<T> second = load(b.data());
+    const Vector<T> third = load(c.data());
+    each([&](Vector<T>& v, std::int64_t)
+             STOKER_INLINE { v = evaluate<kPrimitive>(v, second, third); });
+  }
+
   /// Whether the machine for T is ever asked to read or write `Stored`.
   template <class Stored>
   static constexpr bool kMeets =
@@ -75,7 +84,8 @@ struct Block {
   template <class Stored, bool kIsBool = false>
   HWY_INLINE void read(const Source& input, std::int64_t index) {
     if constexpr (kMeets<Stored>) {
-      const Stored* from = reinterpret_cast<const Stored*>(input.data) + (input.repeats ? 0 : index);
+      const Stored* from =
+          reinterpret_cast<const Stored*>(input.data) + (input.repeats ? 0 : index);
       STOKER_UNROLL
       for (std::size_t byte = 0; byte < sizeof(Stored) * kCount; byte += 64) {
         hwy::Prefetch(reinterpret_cast<const std::byte*>(from) + byte + kPrefetchBytes);
@@ -139,9 +149,8 @@ struct Block {
 /// `count` is a whole number of blocks, and an input that repeats is a block of its element. The
 /// first slot is the machine's own.
 template <class T>
-HWY_NOINLINE void run_blocks(const FormulaProgram& program, const Source* inputs,
-                             std::byte* out, std::int64_t count, bool past_cache,
-                             typename Block<T>::Slot* slots) {
+HWY_NOINLINE void run_blocks(const FormulaProgram& program, const Source* inputs, std::byte* out,
+                             std::int64_t count, bool past_cache, typename Block<T>::Slot* slots) {
   using enum Primitive;
   const Instruction* const first = program.instructions().data();
   typename Block<T>::Slot& scratch = *slots++;
@@ -160,6 +169,7 @@ HWY_NOINLINE void run_blocks(const FormulaProgram& program, const Source* inputs
     switch (code) {
       case Instruction::recall: block.recall(b); break;
       case Instruction::keep: block.keep(b); break;
+      case Instruction::square: block.each([](Vector<T>& v, std::int64_t) STOKER_INLINE { v = v * v; }); break;
 
       case code_of(add): block.template step<add>(b, c, scratch); break;
       case code_of(sub): block.template step<sub>(b, c, scratch); break;
@@ -175,6 +185,17 @@ HWY_NOINLINE void run_blocks(const FormulaProgram& program, const Source* inputs
       case code_of(sigmoid): block.template step<sigmoid>(b, c, scratch); break;
       case code_of(normal_cdf): block.template step<normal_cdf>(b, c, scratch); break;
       case code_of(to_bf16): block.template step<to_bf16>(b, c, scratch); break;
+
+      case uniform(add): block.template uniform_step<add>(b, c); break;
+      case uniform(sub): block.template uniform_step<sub>(b, c); break;
+      case uniform(mul): block.template uniform_step<mul>(b, c); break;
+      case uniform(fma): block.template uniform_step<fma>(b, c); break;
+      case uniform(less): block.template uniform_step<less>(b, c); break;
+      case uniform(less_equal): block.template uniform_step<less_equal>(b, c); break;
+      case uniform(equal): block.template uniform_step<equal>(b, c); break;
+      case uniform(select): block.template uniform_step<select>(b, c); break;
+      case uniform(minimum): block.template uniform_step<minimum>(b, c); break;
+      case uniform(maximum): block.template uniform_step<maximum>(b, c); break;
 
       case reading(dtype_of<T>()): block.template read<T>(inputs[operands[0]], index); break;
       case reading(DType::f16): block.template read<hwy::float16_t>(inputs[operands[0]], index); break;
@@ -212,8 +233,8 @@ void repeat(const std::byte* element, std::size_t size, std::byte* to, std::size
 }
 
 template <class T>
-void run(const FormulaProgram& program, const Source* inputs, std::byte* out,
-         std::int64_t count, bool past_cache) {
+void run(const FormulaProgram& program, const Source* inputs, std::byte* out, std::int64_t count,
+         bool past_cache) {
   using Slot = typename Block<T>::Slot;
   const std::span<const DType> types = program.input_types();
   // On the stack and no larger than needed: 130 KB for the longest formula, and mostly 2 or 3.

@@ -36,13 +36,14 @@ inline constexpr float kLn2Low = -2.12194440e-4F;
 /// e^x as fraction * 2^exponent, for |x| below 200.
 struct Exponential {
   Floats fraction;
+  Floats n;  ///< The exponent, as a float.
   Vector<std::int32_t> exponent;
 
   HWY_INLINE explicit Exponential(Floats x) {
     // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
     const Floats rounder = splat(0x1.8p23F);
     const Floats shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
-    const Floats n = shifted - rounder;
+    n = shifted - rounder;
     const Floats r = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x));
     fraction =
         polynomial(r, 1.0F, 1.0F, 0.5F, 0.166665778F, 0.0416669436F, 0.0083631305F, 0.00138938322F);
@@ -62,9 +63,13 @@ HWY_INLINE Floats clamp(Floats x, float low, float high) {
 
 HWY_INLINE Floats exp(Floats x) {
   const Exponential e(clamp(x, -105, 89));
+#if HWY_TARGET <= HWY_AVX3
+  return Floats{_mm512_scalef_ps(e.fraction.raw, e.n.raw)};
+#else
   // In two halves, so that the product overflows and underflows as the true result does.
   const auto half = hn::ShiftRight<1>(e.exponent);
   return e.fraction * power_of_two(half) * power_of_two(e.exponent - half);
+#endif
 }
 
 /// e^x for the x <= 0 of a softmax. Results below 2^-115 are 0: they cannot move a sum that is at
@@ -74,15 +79,21 @@ HWY_INLINE Floats softmax_exp(Floats x) {
   return hn::IfThenZeroElse(x < splat(-80.0F), e.fraction * power_of_two(e.exponent));
 }
 
-/// 2^x, with 0 for results below the normal range. x is below 128.
+/// 2^x for x below 128. It may give 0 in place of a subnormal.
 HWY_INLINE Floats exp2(Floats x) {
+  const auto of_fraction = [](Floats f) {
+    return polynomial(f, 1.0F, 0.693151295F, 0.240164444F, 0.0557999127F, 0.00901703071F,
+                      0.00186713005F);
+  };
+#if HWY_TARGET <= HWY_AVX3
+  constexpr int kAboveFloor = 9;
+  return Floats{
+      _mm512_scalef_ps(of_fraction(Floats{_mm512_reduce_ps(x.raw, kAboveFloor)}).raw, x.raw)};
+#else
   x = clamp(x, -127, 128);
-  // The rounder leaves the biased exponent in the low bits.
-  const Floats rounder = splat(0x1.8p23F + 127);
-  const Floats shifted = x + rounder;
-  const Floats fraction = polynomial(x - (shifted - rounder), 1.0F, 0.693147004F, 0.240222424F,
-                                     0.0555073358F, 0.00967151299F, 0.00132647273F);
-  return fraction * as<float>(hn::ShiftLeft<23>(as<std::int32_t>(shifted)));
+  const Floats whole = hn::Floor(x);
+  return of_fraction(x - whole) * power_of_two(hn::ConvertTo(kTag<std::int32_t>, whole));
+#endif
 }
 
 HWY_INLINE Floats sigmoid(Floats x) {

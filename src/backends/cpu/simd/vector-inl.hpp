@@ -109,6 +109,14 @@ HWY_INLINE Vector<std::uint16_t> halves_from_f32(Vector<float> first, Vector<flo
                        hn::BitCast(kNarrowTag<std::uint16_t>, from_f32<Half>(second)),
                        hn::BitCast(kNarrowTag<std::uint16_t>, from_f32<Half>(first)));
   } else {
+#if HWY_TARGET == HWY_AVX3_ZEN4 && HWY_AVX3_HAVE_F32_TO_BF16C
+    // One instruction in place of thirteen, unless there is a subnormal for it to flush.
+    constexpr int kSubnormal = 0x20;
+    if (HWY_LIKELY(_kortestz_mask16_u8(_mm512_fpclass_ps_mask(first.raw, kSubnormal),
+                                       _mm512_fpclass_ps_mask(second.raw, kSubnormal)))) {
+      return as<std::uint16_t>(hn::OrderedDemote2To(kTag<Half>, first, second));
+    }
+#endif
     return hn::ConcatOdd(kTag<std::uint16_t>, as<std::uint16_t>(bf16_in_high_half(second)),
                          as<std::uint16_t>(bf16_in_high_half(first)));
   }
