@@ -46,8 +46,8 @@ TEST_P(Formulas, ChooseWithComparisonsAndMasks) {
   const Formula leaky = fuse([](const auto& a) { return where(a >= 0, a, 0.5 * a); });
   EXPECT_TRUE(holds(leaky(x), {-1, kNan, 0, 3}));
   // Any byte but 0 is true, and counts as 1.
-  const Tensor mask = Tensor::from_host(device(), DType::boolean, {4},
-                                        std::array{std::byte{7}, {}, std::byte{255}, std::byte{1}});
+  const Tensor mask =
+      Tensor::from_host(device(), DType::boolean, {4}, std::as_bytes(std::span("\7\0\377\1", 4)));
   EXPECT_TRUE(holds(Formula::parse("add(where(x0, x1, 5), x0)")(mask, x), {-1, 5, 1, 4}));
 }
 
@@ -71,6 +71,17 @@ TEST_P(Formulas, KeepNanInTheVectorBodyTheTailAndFusedForms) {
     EXPECT_TRUE(holds(clamp(x, {0, 1}), {kNan, 0, 1}));
     EXPECT_TRUE(holds(Formula::parse("minimum(1, maximum(0, x0))")(x), {kNan, 0, 1}));
     EXPECT_TRUE(holds(where(eq(x, x), x, one), {1, -1, 2}));
+  }
+}
+
+TEST_P(Formulas, GiveTheSameBitsOnTensorsLargerThanAnyCache) {
+  if (device().info().software) GTEST_SKIP() << "it takes too long in software";
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const Tensor row = random_floats(device(), {4101}, 1, dtype);
+    const Dims shape{3100, 4101};
+    const Tensor x = copy(row.broadcast_to(shape));
+    EXPECT_TRUE(same_bits(gelu_erf(x), gelu_erf(row).broadcast_to(shape)));
+    EXPECT_TRUE(same_bits(mul(x, row), mul(row, row).broadcast_to(shape)));
   }
 }
 

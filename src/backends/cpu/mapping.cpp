@@ -3,10 +3,12 @@
 #include <hwy/cache_control.h>
 
 #include <array>
+#include <numeric>
 #include <optional>
 
 #include "backends/cpu/job.hpp"
 #include "backends/cpu/runs.hpp"
+#include "backends/cpu/simd/machine.hpp"
 
 namespace stoker::cpu {
 namespace {
@@ -69,7 +71,7 @@ class Mapping {
       return x->is_dense() && x->numel() == out_.numel();
     };
     if (out_.is_dense() && std::ranges::all_of(inputs_, is_array)) {
-      over_arrays();
+      suits_a_table() ? by_table() : over_arrays();
       return;
     }
     const LoopNest nest = LoopNest::elements(out_, inputs_);
@@ -102,6 +104,23 @@ class Mapping {
       for (std::size_t i = 0; i < inputs_.size(); ++i)
         sources[i] = {element_of(*inputs_[i], begin), false};
       program_.run(sources.data(), element_of(out_, begin), end - begin, past_cache_);
+    });
+  }
+
+  /// A function of one half has only 65,536 results, and looking one up costs about 20 steps.
+  [[nodiscard]] bool suits_a_table() const {
+    return out_.numel() >= 1 << 21 && inputs_.size() == 1 && is_half(inputs_[0]->dtype()) &&
+           is_half(out_.dtype()) && program_.effort() >= 20;
+  }
+
+  [[gnu::noinline]] void by_table() const {
+    std::array<std::uint16_t, 1 << 16> table;
+    std::iota(table.begin(), table.end(), 0);
+    const FormulaProgram::Source all{reinterpret_cast<std::byte*>(table.data()), false};
+    program_.run(&all, reinterpret_cast<std::byte*>(table.data()), std::ssize(table));
+    share([&](std::int64_t begin, std::int64_t end) {
+      look_up(table.data(), static_cast<std::uint16_t*>(inputs_[0]->data()) + begin,
+              static_cast<std::uint16_t*>(out_.data()) + begin, end - begin, past_cache_);
     });
   }
 
