@@ -175,6 +175,7 @@ void add_map_rows(Table& table) {
                      .name = "map",
                      .guarantee = kExacting,
                      .layouts = Layouts::strided,
+                     .runs_formulas = true,
                      .efficiency = {0.3, 0.8},
                      .supports = supports,
                      .run = run});

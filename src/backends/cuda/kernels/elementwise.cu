@@ -12,20 +12,28 @@ template <int kNumber, class In, Access kAccess>
 struct Source {
   template <int kCount>
   struct Runs {
+    using Run = Vector<In, kCount>;
+    /// Narrow elements would otherwise wait in a register each.
+    using Held = Choose<sizeof(Run) % 4 == 0, Vector<u32, (sizeof(Run) + 3) / 4>, Run>;
+
     template <class Arguments, class At>
     void fetch(int run, const Arguments& args, const At& at) {
       const In* first = typed<In>(args.inputs[kNumber], at[kNumber + 1]);
       if constexpr (kAccess == Access::whole) {
-        held[run] = load<kCount>(first);
+        held[run] = *reinterpret_cast<const Held*>(first);
       } else {
+        Run values;
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {
-          held[run][i] = first[kAccess == Access::repeated ? 0 : i * args.steps[kNumber + 1]];
+          values[i] = first[kAccess == Access::repeated ? 0 : i * args.steps[kNumber + 1]];
         }
+        held[run] = bit_cast<Held>(values);
       }
     }
 
-    Vector<In, kCount> held[kMostRuns];
+    Run get(int run) const { return bit_cast<Run>(held[run]); }
+
+    Held held[kMostRuns];
   };
 };
 
@@ -103,7 +111,7 @@ void elementwise(const ElementwiseArguments<kSlots>& args) {
   for (int run = 0; run < kMostRuns; ++run) {
     if (run >= runs) break;
     finish.template operator()<kCount>(
-        targets[run], static_cast<typename Sources::template Runs<kCount>&>(all).held[run]...);
+        targets[run], static_cast<typename Sources::template Runs<kCount>&>(all).get(run)...);
   }
 
   if constexpr (kFlat && kCount > 1) {
@@ -111,7 +119,7 @@ void elementwise(const ElementwiseArguments<kSlots>& args) {
     const auto at = place(args.walk.count * kCount + first, args.steps);
     const auto single = [&](auto source) {
       source.fetch(0, args, at);
-      return source.held[0];
+      return source.get(0);
     };
     finish.template operator()<1>(at[0], single(typename Sources::template Runs<1>{})...);
   }
