@@ -34,7 +34,8 @@ target_link_libraries(cuda_test PRIVATE stand_in_driver)
 
 target_link_libraries(vulkan_test PRIVATE Vulkan::Headers)
 add_test(NAME vulkan.verify COMMAND stoker_command verify --device vulkan)
-set_tests_properties(vulkan.verify PROPERTIES
+# Most of its time goes to LLVM, whose optimiser costs more than it saves on such small samples.
+set_tests_properties(vulkan.verify PROPERTIES ENVIRONMENT GALLIVM_PERF=nopt
   FAIL_REGULAR_EXPRESSION ${layer_complaint} SKIP_REGULAR_EXPRESSION "vulkan is absent"
   TIMEOUT 1500 COST 1000)
 # lavapipe's subgroups are as wide as its vectors, 8 lanes unless this says otherwise.
@@ -42,8 +43,8 @@ foreach(lanes 4 16)
   math(EXPR bits "32 * ${lanes}")
   add_test(NAME vulkan.subgroups_of_${lanes} COMMAND vulkan_test --gtest_filter=*SubgroupRows*)
   set_tests_properties(vulkan.subgroups_of_${lanes} PROPERTIES
-    ENVIRONMENT LP_NATIVE_VECTOR_WIDTH=${bits} FAIL_REGULAR_EXPRESSION ${layer_complaint}
-    SKIP_REGULAR_EXPRESSION "SKIPPED" COST 100)
+    ENVIRONMENT "LP_NATIVE_VECTOR_WIDTH=${bits};GALLIVM_PERF=nopt"
+    FAIL_REGULAR_EXPRESSION ${layer_complaint} SKIP_REGULAR_EXPRESSION "SKIPPED" COST 100)
 endforeach()
 set_property(TEST vulkan.subgroups_of_16 APPEND PROPERTY
   ENVIRONMENT VK_DRIVER_FILES=${PROJECT_SOURCE_DIR}/build/debian-lavapipe/driver.json)

@@ -1,6 +1,7 @@
 #include "ops/exact.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -15,6 +16,18 @@ static_assert(std::numeric_limits<Exact>::digits >= 64, "references need every i
 
 int bit_width(DType dtype) { return static_cast<int>(size_of(dtype)) * 8; }
 
+// The C library's ldexp and ilogb on long doubles would take much of a verification's time.
+Exact power_of_two(int n) {
+  if (std::abs(n) > 1000) return std::ldexp(Exact{1}, n);
+  return std::bit_cast<double>(static_cast<std::uint64_t>(n + 1023) << 52U);
+}
+
+int binary_exponent(Exact value) {
+  const auto near = static_cast<double>(value);
+  if (near != value || !std::isnormal(near)) return std::ilogb(value);
+  return static_cast<int>(std::bit_cast<std::uint64_t>(std::abs(near)) >> 52U) - 1023;
+}
+
 struct FloatLayout {
   explicit FloatLayout(DType dtype)
       : fraction_bits(dtype == DType::f64    ? 52
@@ -25,7 +38,9 @@ struct FloatLayout {
         bias((1 << (bit_width(dtype) - fraction_bits - 2)) - 1) {}
 
   /// Subnormals share the least normal exponent.
-  [[nodiscard]] int exponent_of(Exact value) const { return std::max(std::ilogb(value), 1 - bias); }
+  [[nodiscard]] int exponent_of(Exact value) const {
+    return std::max(binary_exponent(value), 1 - bias);
+  }
 
   int fraction_bits;
   int bias;
@@ -45,8 +60,8 @@ Exact decode_magnitude(DType dtype, std::uint64_t bits) {
   const FloatLayout layout(dtype);
   // Counting from the subnormals makes the implicit leading 1 fall out of the subtraction.
   const std::uint64_t binade = std::max<std::uint64_t>(bits >> layout.fraction_bits, 1) - 1;
-  return std::ldexp(static_cast<Exact>(bits - (binade << layout.fraction_bits)),
-                    static_cast<int>(binade) + 1 - layout.bias - layout.fraction_bits);
+  return static_cast<Exact>(bits - (binade << layout.fraction_bits)) *
+         power_of_two(static_cast<int>(binade) + 1 - layout.bias - layout.fraction_bits);
 }
 
 std::uint64_t encode_magnitude(DType dtype, Exact magnitude) {
@@ -64,13 +79,13 @@ bool is_signed(DType dtype) { return dtype != DType::u8 && dtype != DType::u32; 
 
 Exact ulp(DType dtype, Exact value) {
   const FloatLayout layout(dtype);
-  return std::ldexp(Exact{1}, layout.exponent_of(value) - layout.fraction_bits);
+  return power_of_two(layout.exponent_of(value) - layout.fraction_bits);
 }
 
 Exact highest_value(DType dtype) {
   if (dtype == DType::boolean) return 1;
   if (!is_integer(dtype)) return decode_magnitude(dtype, first_special(dtype) - 1);
-  return std::ldexp(Exact{1}, bit_width(dtype) - (is_signed(dtype) ? 1 : 0)) - 1;
+  return power_of_two(bit_width(dtype) - (is_signed(dtype) ? 1 : 0)) - 1;
 }
 
 Exact lowest_value(DType dtype) {
@@ -80,6 +95,8 @@ Exact lowest_value(DType dtype) {
 
 Exact round_to(DType dtype, Exact value) {
   if (dtype == DType::boolean) return value != 0 ? 1 : 0;
+  if (dtype == DType::f64) return static_cast<double>(value);
+  if (dtype == DType::f32) return static_cast<float>(value);
   if (is_integer(dtype)) {
     if (std::isnan(value)) return 0;
     return std::clamp(std::trunc(value), lowest_value(dtype), highest_value(dtype)) + 0;
@@ -133,6 +150,8 @@ void store(DType dtype, Exact value, std::byte* element) {
   std::uint64_t bits = 0;
   if (dtype == DType::boolean || is_integer(dtype)) {
     bits = static_cast<std::uint64_t>(static_cast<std::int64_t>(value));
+  } else if (dtype == DType::f32) {
+    bits = std::bit_cast<std::uint32_t>(static_cast<float>(value));
   } else {
     bits = encode_magnitude(dtype, std::abs(value));
     if (std::signbit(value)) bits |= 1ULL << (bit_width(dtype) - 1);
