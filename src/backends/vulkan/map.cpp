@@ -112,7 +112,8 @@ void dispatch_map(const Call& call, const Mapping& mapping) {
   const bool in_runs = run > 1 || (tailors && large);
 
   Shader shader(call, "map.comp",
-                {.in_f64 = mapping.formula && mapping.formula->compute == DType::f64,
+                {.threads = 128,
+                 .in_f64 = mapping.formula && mapping.formula->compute == DType::f64,
                  .any_dtypes = !in_runs,
                  .may_flush = mapping.may_flush});
   shader.writes("Y", mapping.out, mapping.type_of(mapping.out)).walk(nest, run);
@@ -129,7 +130,7 @@ void dispatch_map(const Call& call, const Mapping& mapping) {
     describe_cast(shader, mapping);
   }
   // Memory's latency is hidden only with several loads in flight from each thread.
-  const Index steps = !in_runs || !large ? 1 : run > 1 ? 2 : 4;
+  const Index steps = in_runs && large ? 4 : 1;
   if (in_runs) {
     shader.define("RUN", run).define("STEPS", steps).define("REPEATS", repeats);
     shader.integer("tail", nest.count() % run);

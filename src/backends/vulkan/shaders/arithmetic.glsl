@@ -13,8 +13,9 @@ bool both_tiny(Real a, Real b) {
 
 // No product or quotient of two such numbers comes near either end of the range.
 bool is_moderate(Real x) {
-  return abs(x) > power_of_two(-BIAS / 3) && abs(x) < power_of_two(BIAS / 3);
+  return both_hold(abs(x) > power_of_two(-BIAS / 3), abs(x) < power_of_two(BIAS / 3));
 }
+bool is_tame(Real x) { return either_holds(is_moderate(x), is_zero(x)); }
 
 Real op_neg(Real x) { return from_bits(bits_of(x) ^ SIGN); }
 Real op_abs(Real x) { return from_bits(bits_of(x) & ~SIGN); }
@@ -27,8 +28,8 @@ Real op_equal(Real a, Real b) { return Real(is_equal(a, b)); }
 Real op_less_equal(Real a, Real b) {
   return Real(both_tiny(a, b) ? scaled(a, 64) <= scaled(b, 64) : a <= b);
 }
-Real op_minimum(Real a, Real b) { return pick(is_less(a, b) || isnan(a), a, b); }
-Real op_maximum(Real a, Real b) { return pick(is_less(b, a) || isnan(a), a, b); }
+Real op_minimum(Real a, Real b) { return pick(either_holds(is_less(a, b), isnan(a)), a, b); }
+Real op_maximum(Real a, Real b) { return pick(either_holds(is_less(b, a), isnan(a)), a, b); }
 
 Real op_relu(Real x) { return pick(bits_of(x) - SIGN - ONE < bits_of(INFINITY), 0, x); }
 
@@ -41,7 +42,7 @@ Real op_sub(Real a, Real b) { return op_add(a, op_neg(b)); }
 
 // Either it underflowed, or a factor was flushed.
 bool is_lost(Real result, Real a, Real b) {
-  return !(abs(result) >= from_bits(LEADING)) && !is_zero(a) && !is_zero(b);
+  return !either_holds(abs(result) >= from_bits(LEADING), either_holds(is_zero(a), is_zero(b)));
 }
 
 Real op_mul(Real a, Real b) {
@@ -58,8 +59,8 @@ Real op_fma(Real a, Real b, Real c) {
 #if FUSES
   const Real fused = mad(a, b, c);
   if (!FLUSHING) return fused;
-  const bool flushed = is_subnormal(a) || is_subnormal(b) || is_subnormal(c);
-  if (!rare(flushed || is_lost(fused, a, b))) return fused;
+  const bool flushed = any(bvec3(is_subnormal(a), is_subnormal(b), is_subnormal(c)));
+  if (!rare(either_holds(flushed, is_lost(fused, a, b)))) return fused;
 #endif
   int m, n, k;
   const Real x = split(a, m), y = split(b, n), z = split(c, k);
@@ -77,7 +78,7 @@ Real op_fma(Real a, Real b, Real c) {
 }
 
 Real op_div(Real a, Real b) {
-  if (rare(!(is_moderate(b) && (is_moderate(a) || is_zero(a))))) {
+  if (rare(!both_hold(is_tame(a), is_moderate(b)))) {
     int m, n;
     const Real ratio = divide(split(a, m), split(b, n));
     return scaled(ratio, m - n);
@@ -104,10 +105,13 @@ Real split_evenly(Real x, out int exponent) {
 }
 
 Real op_sqrt(Real x) {
-  if (!rare(!is_zero(x) && !(x > 0 && is_moderate(x)))) return pick(is_zero(x), x, refined_root(x));
-  int n;
-  const Real root = refined_root(split_evenly(x, n));
-  return has_sign(x) ? QUIET_NAN : is_regular(x) ? scaled(root, n) : x;
+  Real root = refined_root(abs(x));
+  if (rare(!is_tame(x))) {
+    int n;
+    root = refined_root(abs(split_evenly(x, n)));
+    root = is_regular(x) ? scaled(root, n) : x;
+  }
+  return pick(is_zero(x), x, pick(has_sign(x), QUIET_NAN, root));
 }
 
 Real inverse_root(Real x) {
@@ -115,7 +119,7 @@ Real inverse_root(Real x) {
 }
 
 Real op_rsqrt(Real x) {
-  if (!rare(!(x > 0 && is_moderate(x)))) return inverse_root(x);
+  if (!rare(!is_moderate(x))) return pick(x < 0, QUIET_NAN, inverse_root(x));
   if (is_zero(x)) return with_sign_of(INFINITY, x);
   if (has_sign(x) || isnan(x)) return QUIET_NAN;
   int n;
@@ -149,14 +153,14 @@ Real op_remainder(Real a, Real b) {
   const Real times = floor(refined_quotient(abs(a), abs(b)));
   const Real near = mad(-times, abs(b), abs(a));
   precise Real rest = with_sign_of(near < 0 ? near + abs(b) : near, a);
-  if (rare(FUSES == 0 || !(is_moderate(b) && (is_moderate(a) || is_zero(a)) && times < 1048576))) {
+  if (rare(FUSES == 0 || !all(bvec3(is_tame(a), is_moderate(b), times < 1048576)))) {
     rest = exact_modulo(a, b);
   }
   return pick(!is_zero(rest) && has_sign(rest) != has_sign(b), op_add(rest, b), rest);
 }
 
 float op_to_f16(float x) { return widen_halves(narrow_to_half(x, F16), F16).x; }
-float op_to_bf16(float x) { return widen_halves(narrow_to_half(x, BF16), BF16).x; }
+float op_to_bf16(float x) { return uintBitsToFloat(rounded_to_bf16(x) & 0xffff0000u); }
 
 #define INTEGER_PRIMITIVES(I)                                       \
   I op_add(I a, I b) { return a + b; }                              \

@@ -88,7 +88,7 @@ vec2 widen_halves(uint pair, int type) {
 // alone, and the rest is integer arithmetic. The result is the upper half.
 uint rounded_to_bf16(float value) {
   const uint bits = floatBitsToUint(value);
-  return isnan(value) ? 0x7fffffffu : bits + 0x7fffu + (bits >> 16 & 1u);
+  return mix(bits + 0x7fffu + (bits >> 16 & 1u), 0x7fffffffu, isnan(value));
 }
 
 uint narrow_to_half(float value, int type) {

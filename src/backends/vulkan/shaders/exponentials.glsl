@@ -57,6 +57,18 @@ Real normal_expm1(Real x) {
   return mad(reduced, power_of_two(n), base);
 }
 
+// e^x to 5 ULP, which is what Vulkan promises of exp2 near 0.
+Real rough_exp(Real x) {
+#if FUSES && !DOUBLE
+  const float rounded = mad(x, 1.44269502, ROUNDER);
+  precise float whole = rounded - ROUNDER;
+  const float mantissa = exp2(mad(x, 1.92596299e-8, mad(x, 1.44269502, -whole)));
+  return from_bits(bits_of(mantissa) + (bits_of(rounded) << FRACTION_BITS));
+#else
+  return normal_exp(x);
+#endif
+}
+
 // e^(x + low), for any x and a tiny `low`.
 Real any_exp(Real x, Real low) {
   int n;
@@ -78,14 +90,23 @@ Real op_expm1(Real x) {
 
 Real op_sigmoid(Real x) {
   if (rare(!(x > -EXP_LIMIT))) return any_exp(x, 0);
-  precise Real result = 1 / (1 + normal_exp(max(-x, -EXP_LIMIT)));
+  precise Real result = 1 / (1 + rough_exp(max(-x, -EXP_LIMIT)));
   return result;
 }
 
 Real op_tanh(Real x) {
+#if DOUBLE
   const Real growth = normal_expm1(2 * min(abs(x), Real(20)));
   precise Real total = growth + 2;
-  return pick(is_negligible(x), x, with_sign_of(refined_quotient(growth, total), x));
+  const Real magnitude = refined_quotient(growth, total);
+#else
+  // Far from 0, little of the error of exp2 and of the division reaches the result.
+  precise float z = x * x, rest = 1 / (1 + exp2(abs(x) * 2.88539008));
+  precise float excess = z * horner(z, -0.333332598, 0.133308306,
+                             horner(z, -0.053688027, 0.0204694308, -0.00551517308));
+  const float magnitude = pick(z < 0.4225, mad(excess, abs(x), abs(x)), mad(rest, -2, 1));
+#endif
+  return pick(is_negligible(x), x, with_sign_of(magnitude, x));
 }
 
 // A positive, finite x is (1 + the result) times 2^n, where the first factor is within root 2 of 1.
@@ -101,16 +122,14 @@ Real reduced_for_log(Real x, out Real n) {
 
 // log x + low. log(1 + f) is 2 atanh s, and 2 s is f - s f.
 Real log_plus(Real x, Real low) {
-  if (rare(bits_of(x) - ONE >= bits_of(INFINITY) - ONE)) {
-    return is_zero(x) ? -INFINITY : has_sign(x) ? QUIET_NAN : x;
-  }
+  if (rare(!is_regular(x))) return is_zero(x) ? -INFINITY : has_sign(x) ? QUIET_NAN : x;
   Real n;
   const Real f = reduced_for_log(x, n);
   precise Real s = f / (2 + f);
   precise Real z = s * s;
   const Real excess = mad(mad(log_series(z), z, TWO_THIRDS.high), z, -f);
   precise Real fraction = f + mad(s, excess, mad(n, LN2_LOW, low));
-  return mad(n, LN2_HIGH, fraction);
+  return pick(has_sign(x), QUIET_NAN, mad(n, LN2_HIGH, fraction));
 }
 
 Real op_log(Real x) { return log_plus(x, 0); }

@@ -32,6 +32,10 @@ bool rare(bool condition) {
   return careful && condition;
 }
 
+// Unlike && and ||, these do not branch.
+bool both_hold(bool a, bool b) { return a && b; }
+bool either_holds(bool a, bool b) { return a || b; }
+
 int exponent_field(Real x) { return int((bits_of(x) & ~SIGN) >> FRACTION_BITS); }
 #ifdef SOFTWARE
 // Against a 0 that it can see, LLVM may compare floats instead, while lavapipe has them flushed.
@@ -40,11 +44,11 @@ bool is_zero(Real x) { return (bits_of(x) & ~SIGN) == gl_WorkGroupID.y; }
 bool is_zero(Real x) { return (bits_of(x) & ~SIGN) == 0; }
 #endif
 bool is_subnormal(Real x) { return (bits_of(x) << 1) - ONE < (LEADING << 1) - ONE; }
-bool is_regular(Real x) { return !is_zero(x) && exponent_field(x) <= 2 * BIAS; }
+bool is_regular(Real x) { return (bits_of(x) << 1) - ONE < (bits_of(INFINITY) << 1) - ONE; }
 bool has_sign(Real x) { return (bits_of(x) & SIGN) != 0; }
 Real with_sign_of(Real x, Real y) { return from_bits((bits_of(x) & ~SIGN) | (bits_of(y) & SIGN)); }
 // A choice that no device takes for arithmetic.
-Real pick(bool first, Real a, Real b) { return from_bits(first ? bits_of(a) : bits_of(b)); }
+Real pick(bool first, Real a, Real b) { return from_bits(mix(bits_of(b), bits_of(a), first)); }
 Real power_of_two(int n) { return from_bits(Bits(n + BIAS) << FRACTION_BITS); }
 
 // x is the result, whose magnitude is in [1, 2), times 2^exponent. Zero, infinity and NaN pass.

@@ -83,7 +83,7 @@ Real shifted_sine(Real x, int phase) {
   quarters += phase;
   precise Real z = r * r, cube = z * r;
   const Real value =
-      (quarters & 1) == 0 ? mad(sine_series(z), cube, r) : mad(cosine_series(z), z, 1);
+      pick((quarters & 1) == 0, mad(sine_series(z), cube, r), mad(cosine_series(z), z, 1));
   return (quarters & 2) == 0 ? value : -value;
 }
 
