@@ -89,6 +89,46 @@ TEST_F(Vulkan, TailoredElementwiseShadersKeepTheirGuarantees) {
                            "cast map f32, f16", "cast map i64, f8e4m3"});
 }
 
+TEST_F(Vulkan, TailoredShadersGiveTheGeneralBitsOnLargeTensors) {
+  std::vector<float> values(131078);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = i % 1001 == 0 ? 1e-40F : static_cast<float>(i);
+  }
+  const auto products = [&](bool tailored) {
+    adapter.tailors_shaders = tailored;
+    adapter.keeps_f32_subnormals = false;
+    const Tensor x = Tensor::from_host(open(), {2, 65539}, values);
+    const Tensor runs = x.reshape({131078}).slice(0, 0, 131072).reshape({32, 4096});
+    return std::array{mul(x, x.slice(0, 0, 1).slice(1, 3, 4)).to_vector<float>(),
+                      mul(runs, runs.slice(1, 1, 2)).to_vector<float>(),
+                      mul(x.transpose(0, 1), x.slice(0, 0, 1).slice(1, 1, 3)).to_vector<float>()};
+  };
+  const auto tailored = products(true);
+  EXPECT_EQ(tailored[0][1001], 3 * 1e-40F);
+  EXPECT_TRUE(tailored == products(false));
+}
+
+TEST_F(Vulkan, SmallBuffersTakeTurnsAndLargeOnesAreReused) {
+  const Device device = open();
+  const auto addresses_of = [&](std::int64_t bytes) {
+    std::set<void*> seen;
+    for (int i = 0; i < 40; ++i) seen.insert(Tensor::empty(device, DType::u8, {bytes}).data());
+    return seen.size();
+  };
+  EXPECT_EQ(addresses_of(4096), 8);
+  EXPECT_EQ(addresses_of(8 << 20), 1);
+}
+
+TEST(Spares, GiveBackTheOldestUnlessTheLatestCouldNeverStay) {
+  gpu::Spares<int> spares;
+  for (const int block : {1, 2, 3}) spares.keep(40, block);
+  EXPECT_EQ(spares.take_excess(100), 1);
+  spares.keep(101, 4);
+  EXPECT_EQ(spares.take_excess(100), 4);
+  EXPECT_EQ(spares.take_excess(100), std::nullopt);
+  EXPECT_EQ(spares.take([](std::size_t bytes, int /*block*/) { return bytes == 40; }), 3);
+}
+
 TEST_F(Vulkan, SplitsWorkToFitLowLimits) {
   adapter.max_workgroups = 3;
   adapter.max_push_bytes = 128;

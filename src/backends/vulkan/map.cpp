@@ -20,14 +20,14 @@ static_assert(kInputNames.size() == Formula::kMaxInputs);
 
 /// INPUT(i), for each number of inputs.
 const std::string& choice_among(std::size_t inputs) {
-  static const auto kChoices = [] {
+  static const auto all = [] {
     std::array<std::string, kInputNames.size()> choices{"X0"};
     for (std::size_t i = 1; i < choices.size(); ++i) {
       choices[i] = text("((i) == {0} ? X{0} : {1})", i, choices[i - 1]);
     }
     return choices;
   }();
-  return kChoices.at(inputs - 1);
+  return all.at(inputs - 1);
 }
 
 struct Mapping {
@@ -113,7 +113,7 @@ void dispatch_map(const Call& call, const Mapping& mapping) {
 
   Shader shader(call, "map.comp",
                 {.threads = 128,
-                 .in_f64 = mapping.formula && mapping.formula->compute == DType::f64,
+                 .in_f64 = mapping.formula != nullptr && mapping.formula->compute == DType::f64,
                  .any_dtypes = !in_runs,
                  .may_flush = mapping.may_flush});
   shader.writes("Y", mapping.out, mapping.type_of(mapping.out)).walk(nest, run);

@@ -47,20 +47,20 @@ T evaluate(T x[INPUTS]) {
   FORMULA
 }
 
-void map_element(Operand y) {
+void map_element() {
   T x[INPUTS];
   [[unroll]] for (int i = 0; i < INPUTS; ++i) {
     const Operand source = INPUT(i);
     x[i] = from_element(load_bits(source, at[i + 1]), source.type);
   }
-  store_bits(y, at[0], to_element(evaluate(x), y.type));
+  store_bits(Y, at[0], to_element(evaluate(x), Y.type));
 }
 
 #ifndef RUN
-void map(Operand y) {
+void main() {
   if (global_thread() >= args.count) return;
   locate(global_thread());
-  map_element(y);
+  map_element();
 }
 #else
 bool repeats(int i) { return (REPEATS >> i & 1) != 0; }
@@ -106,7 +106,7 @@ uvec4 run_of(T values[RUN], int type) {
 }
 
 // Straight code, which stores nothing if it meets a rare value.
-bool try_run(Operand y, Offset target, uvec4 runs[INPUTS]) {
+bool try_run(Offset target, uvec4 runs[INPUTS]) {
 #ifdef FLOATS
   careful = doubtful = false;
 #endif
@@ -122,11 +122,11 @@ bool try_run(Operand y, Offset target, uvec4 runs[INPUTS]) {
   careful = true;
   if (doubtful) return false;
 #endif
-  store_run(address_of(y, target), RUN * size_of(y.type), run_of(values, y.type));
+  store_run(address_of(Y, target), RUN * size_of(Y.type), run_of(values, Y.type));
   return true;
 }
 
-void map(Operand y) {
+void main() {
   const int count = int(args.count);
   const int first = int(WORKGROUP * (THREADS * STEPS) + gl_LocalInvocationIndex);
   uvec4 runs[STEPS][INPUTS];
@@ -143,17 +143,15 @@ void map(Operand y) {
   uint undone = 0;
   [[unroll]] for (int s = 0; s < STEPS; ++s) {
     const int step = first + s * THREADS;
-    if (step < count ? !try_run(y, targets[s], runs[s]) : step == count) undone |= 1u << s;
+    if (step < count ? !try_run(targets[s], runs[s]) : step == count) undone |= 1u << s;
   }
   for (; undone != 0; undone &= undone - 1) {
     const int step = first + findLSB(undone) * THREADS;
     locate(step);
     [[dont_unroll]] for (int left = step < count ? RUN : args.tail; left > 0; --left) {
-      map_element(y);
+      map_element();
       [[unroll]] for (int i = 0; i <= INPUTS; ++i) at[i] += i > 0 && repeats(i - 1) ? 0 : 1;
     }
   }
 }
 #endif
-
-void main() { map(Y); }
