@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/names.hpp"
+#include "expr/graph.hpp"
 #include "stoker/experimental/table.hpp"
 #include "stoker/experimental/verify.hpp"
 #include "stoker/stoker.hpp"
@@ -42,6 +43,32 @@ bool is_ours(const Kernel& row) {
   return row.backend == Backend::cuda && row.name.find("cublas") == std::string::npos;
 }
 
+/// The rows of the operators that have a formula all run one kernel, which fused_expr stands for.
+std::string family_of(const Kernel& row) {
+  return table().find(row.op).formula ? "formula" : row.op + row.name;
+}
+
+bool stands_for_its_family(const Kernel& row) {
+  return !table().find(row.op).formula || row.op == "fused_expr";
+}
+
+/// Launches one formula that holds every primitive, in f32 and f64, and the integers' own.
+void launch_every_primitive(const Device& device) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const Formula all = fuse([dtype](Expr x) {
+      const auto last = static_cast<int>(expr::last_primitive(dtype));
+      for (int number = static_cast<int>(expr::Primitive::add); number <= last; ++number) {
+        const auto primitive = static_cast<expr::Primitive>(number);
+        x = expr::make_term(primitive, std::vector(arity(primitive), x));
+      }
+      return x;
+    });
+    EXPECT_NO_THROW((void)all(Tensor::empty(device, dtype, {6}).as_strided({3}, {2})));
+  }
+  const Tensor x = Tensor::empty(device, DType::i64, {8});
+  EXPECT_NO_THROW((void)where(le(x, x), remainder(abs(x), sign(x)), clamp(affine(x, {}), {})));
+}
+
 std::string label(const Kernel& row) {
   return text("{} {} [{}]", row.op, row.name, join(row.dtypes));
 }
@@ -57,18 +84,19 @@ class Nvrtc : public testing::Test {
   }
 };
 
-// There are over a thousand variants, at a tenth of a second or more each. These two tests take
+// There are thousands of variants, at a tenth of a second or more each. These two tests take
 // every row, with all its samples for one signature and with each dtype at least once.
 
 TEST_F(Nvrtc, CompilesEveryRowAndDTypeForHopper) {
   const std::optional<Device> device = open_with(90);
   if (!device) GTEST_SKIP() << "this process has opened another GPU";
+  launch_every_primitive(*device);
   std::set<std::string> covered;
   for (const Kernel* row : table().kernels()) {
     if (!is_ours(*row)) continue;
-    const std::string family = table().find(row->op).formula ? "formula" : row->op + row->name;
+    const std::string family = family_of(*row);
     const bool thorough = (row->dtypes[0] == DType::bf16 || row->dtypes.back() == DType::bf16) &&
-                          covered.insert(row->op + row->name).second;
+                          stands_for_its_family(*row) && covered.insert(family).second;
     const bool new_input = covered.insert(text("{} from {}", family, row->dtypes[0])).second;
     const bool new_output = covered.insert(text("{} to {}", family, row->dtypes.back())).second;
     if (!thorough && !new_input && !new_output) continue;
@@ -81,10 +109,11 @@ TEST_F(Nvrtc, CompilesEveryRowAndDTypeForHopper) {
 TEST_F(Nvrtc, CompilesEveryRowForTheOldestGpu) {
   const std::optional<Device> device = open_with(75);
   if (!device) GTEST_SKIP() << "this process has opened another GPU";
+  launch_every_primitive(*device);
   std::set<std::string> covered;
   for (const Kernel* row : table().kernels()) {
     if (!is_ours(*row) || (row->dtypes[0] != DType::bf16 && row->dtypes.back() != DType::bf16) ||
-        !covered.insert(row->op + row->name).second) {
+        !stands_for_its_family(*row) || !covered.insert(family_of(*row)).second) {
       continue;
     }
     const int launched = launch_samples(*row, *device, true);
