@@ -40,11 +40,12 @@ Gpu::Gpu(int index)
       multiprocessors_(attribute_of(index, Attribute::multiprocessors)),
       overlaps_launches_(architecture_ >= 90 && driver_version() >= 12030) {
   check(driver().context_retain(&context_, device_at(index)), "opening the GPU");
+  check(driver().device_memory(&memory_bytes_, device_at(index)), "describing a GPU");
   if (attribute_of(index, Attribute::memory_pools) == 0) return;
   const Use use(*this);
   const PoolProperties properties{.device = index};
   check(driver().pool_create(&pool_, &properties), "making a memory pool");
-  std::uint64_t threshold = gpu::kSpareBytes;
+  std::uint64_t threshold = gpu::spare_bytes(0);
   check(driver().pool_set(pool_, Driver::kPoolReleaseThreshold, &threshold),
         "making a memory pool");
 }
@@ -80,7 +81,7 @@ void* Gpu::allocate(std::size_t bytes, Handle stream) {
 void Gpu::release(void* address, std::size_t bytes, Handle stream) noexcept {
   const std::scoped_lock lock(memory_mutex_);
   spares_.keep(bytes, {address, stream});
-  while (const std::optional<Block> spare = spares_.take_excess(gpu::kSpareBytes)) {
+  while (const std::optional<Block> spare = spares_.take_excess(gpu::spare_bytes(memory_bytes_))) {
     give_back(*spare);
   }
 }

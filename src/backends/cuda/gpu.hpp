@@ -72,6 +72,7 @@ class Gpu {
   int architecture_;
   int multiprocessors_;
   bool overlaps_launches_;
+  std::size_t memory_bytes_ = 0;
   Handle context_ = nullptr;
   Handle pool_ = nullptr;  ///< Null if the GPU has no stream-ordered allocation.
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <utility>
@@ -8,7 +9,9 @@
 namespace stoker::gpu {
 
 /// Freed memory beyond this goes back to the driver, for the other users of the GPU.
-inline constexpr std::size_t kSpareBytes = std::size_t{256} << 20U;
+constexpr std::size_t spare_bytes(std::size_t device_bytes) {
+  return std::max(std::size_t{256} << 20U, device_bytes / 32);
+}
 
 /// Freed blocks of device memory, which the next tensors can have without a call to the driver.
 template <class Block>

@@ -36,7 +36,7 @@ VulkanDevice::VulkanDevice(std::shared_ptr<Gpu> gpu, DeviceOptions options)
 void* VulkanDevice::allocate(std::size_t bytes) {
   if (void* address = gpu_->memory.allocate(bytes)) return address;
   // Freed memory may be waiting in the pool, or for the device to finish with it.
-  gpu_->queue.retire(gpu_->memory.trim_pool(0));
+  gpu_->queue.retire(gpu_->memory.empty_pool());
   gpu_->queue.finish();
   return gpu_->memory.allocate(bytes);
 }
@@ -50,13 +50,11 @@ void VulkanDevice::upload(void* address, std::span<const std::byte> bytes) {
 }
 
 void VulkanDevice::download(std::span<std::byte> bytes, const void* address) {
-  gpu_->queue.retire(gpu_->memory.trim_pool(gpu::kSpareBytes));
   gpu_->queue.download(bytes, gpu_->memory.locate(address, bytes.size()));
   gpu::raise_if_set(fault_word(*gpu_));
 }
 
 void VulkanDevice::synchronize() {
-  gpu_->queue.retire(gpu_->memory.trim_pool(gpu::kSpareBytes));
   gpu_->queue.finish();
   gpu::raise_if_set(fault_word(*gpu_));
 }

@@ -105,14 +105,12 @@ std::vector<SharedBuffer> Memory::release(const void* address) {
       std::move(in_use_.extract(reinterpret_cast<std::uint64_t>(address)).mapped());
   const std::size_t bytes = buffer->bytes;
   pool_.keep(bytes, std::move(buffer));
-  // Until the next wait the pool may hold more, since the device has yet to finish with them
-  // anyway.
-  return take_excess(std::max<std::size_t>(gpu::kSpareBytes, adapter_.info.memory_bytes / 32));
+  return take_excess(gpu::spare_bytes(adapter_.info.memory_bytes));
 }
 
-std::vector<SharedBuffer> Memory::trim_pool(std::size_t bytes) {
+std::vector<SharedBuffer> Memory::empty_pool() {
   const std::scoped_lock lock(mutex_);
-  return take_excess(bytes);
+  return take_excess(0);
 }
 
 std::vector<SharedBuffer> Memory::take_excess(std::size_t bytes) {

@@ -55,7 +55,7 @@ class Memory {
   void* allocate(std::size_t bytes);
   /// These two return the buffers that leave the pool.
   std::vector<SharedBuffer> release(const void* address);
-  std::vector<SharedBuffer> trim_pool(std::size_t bytes);
+  std::vector<SharedBuffer> empty_pool();
   /// Refuses a range that is not all in one tensor's buffer.
   Place locate(const void* address, std::size_t bytes);
 
