@@ -83,7 +83,7 @@ Kernel short_argmax_row() {
           .guarantee = kExact,
           .efficiency = {.compute = 2, .memory = 2},
           .supports = [](const Call& call) -> Decline {
-            if (call.options<ArgmaxOptions>().dim != -1) return "it takes only the last axis";
+            if (call.options<ArgReduceOptions>().dim != -1) return "it takes only the last axis";
             return call.input(0).shape()[-1] > 16 ? "the rows are longer than 16" : nullptr;
           },
           .run =
@@ -121,7 +121,9 @@ int main() try {
   // `stoker::argmax` now gets the new row where it fits. `dispatch` tells which row ran.
   const Tensor votes = Tensor::from_host<std::int32_t>(cpu, {3}, {5, 9, 2});
   Tensor winner;
-  const Kernel& chosen = dispatch(table().find("argmax"), std::array{&votes}, {&winner, 1});
+  const ArgReduceOptions last{.dim = -1};
+  const Kernel& chosen =
+      dispatch(table().find("argmax"), std::array{&votes}, {&winner, 1}, {.options = &last});
   std::cout << "argmax ran on " << chosen.name << '\n';
 
   const bool right = gaps.to_vector<float>() == std::vector<float>{8, 12} &&

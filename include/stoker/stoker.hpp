@@ -14,6 +14,7 @@
 #include "stoker/ops/movement.hpp"
 #include "stoker/ops/norm.hpp"
 #include "stoker/ops/quant.hpp"
+#include "stoker/ops/reduce.hpp"
 #include "stoker/ops/sampling.hpp"
 #include "stoker/packed_weight.hpp"
 #include "stoker/tensor.hpp"

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "stoker/ops/reduce.hpp"
 #include "stoker/ops/sampling.hpp"
 
 namespace stoker::models {
@@ -43,7 +44,7 @@ class Sampler {
       sample_into(choice_, logits, draws_.slice(0, step, step + 1),
                   {options_.temperature, options_.top_k, options_.top_p}, contract_);
     } else {
-      argmax_into(choice_, logits, {}, contract_);
+      argmax_into(choice_, logits, {.dim = -1}, contract_);
     }
     return static_cast<Token>(choice_.to_vector<std::int64_t>().front());
   }

@@ -66,7 +66,7 @@ Samples norm_samples(DType t, int values, int affines) {
   Samples samples{norm_sample(t, {3, 3584}, values, affines, t),
                   norm_sample(t, {2, 5, 67}, values, affines, other),
                   norm_sample(t, {40, 128}, values, affines, other),
-                  norm_sample(t, {17001}, values, 1, t),
+                  norm_sample(t, {66008}, values, 1, t),
                   norm_sample(t, {9, 1}, values, 0, {}),
                   norm_sample(t, {0, 8}, values, 0, {}),
                   norm_sample(t, {3, 0}, values, 0, {}),
@@ -90,7 +90,8 @@ Operator norm(Operator op, NormCall (*operands)(const Call&), int values) {
   op.samples = [=](const Signature& t) { return norm_samples(t[0], values, affines); };
   op.benchmarks = [=](const Signature& t) -> Samples {
     return {norm_sample(t[0], {1, 4096}, values, affines, t[0]),
-            norm_sample(t[0], {4096, 4096}, values, affines, t[0])};
+            norm_sample(t[0], {4096, 4096}, values, affines, t[0]),
+            norm_sample(t[0], {131072, 128}, values, affines, t[0])};
   };
   return op;
 }
@@ -103,6 +104,7 @@ void reference_add_rms_norm(Inputs inputs, const void* options, Outputs outputs)
   normalise(sum, inputs[2], {}, false, options, outputs[0]);
 }
 
+template <bool kLog>
 void reference_softmax(Inputs inputs, const void* options, Outputs outputs) {
   const Array& x = inputs[0];
   const int axis = resolve_axis(options_of<SoftmaxOptions>(options).dim, x.shape);
@@ -112,15 +114,40 @@ void reference_softmax(Inputs inputs, const void* options, Outputs outputs) {
     Exact total = 0;
     for (const std::int64_t i : line) total += std::exp(x.values[i] - largest);
     for (const std::int64_t i : line) {
-      outputs[0].values[i] = std::exp(x.values[i] - largest) / total;
+      const Exact score = x.values[i] - largest;
+      outputs[0].values[i] = kLog ? score - std::log(total) : std::exp(score) / total;
     }
   }
 }
 
+Samples softmax_samples(const Signature& dtypes) {
+  const DType t = dtypes[0];
+  const std::vector<Exact> edges{1,    -kInfinity, 2,     -kInfinity, -kInfinity, -kInfinity,
+                                 1,    kNan,       2,     0,          kInfinity,  1,
+                                 9000, 9008,       -9000, -9000,      -9008,      -9016};
+  const SampleInput edge_columns{t, {3, 24}, [edges](Random&, std::int64_t index) {
+                                   return edges[index % 6 * 3 + index / 24];
+                                 }};
+  Samples samples{{{batched(random_input(t, {5, 1031}, 3))}},
+                  {{batched(random_input(t, {2, 4096}, 2))}},
+                  sample({batched(random_input(t, {3, 19, 7}))}, SoftmaxOptions{1}),
+                  sample({random_input(t, {33, 72})}, SoftmaxOptions{0}),
+                  {{fixed_input(t, {6, 3}, edges)}},
+                  sample({edge_columns}, SoftmaxOptions{0}),
+                  {{random_input(t, {4, 0})}}};
+  if (t == DType::f32 || t == DType::bf16) {  // Lines so long that they are cut up.
+    samples.push_back({{random_input(t, {66008}, 2)}});
+    samples.push_back(sample({random_input(t, {4200, 8}, 2)}, SoftmaxOptions{0}));
+  }
+  return samples;
+}
+
+template <bool kLog>
 Operator softmax() {
   return {
-      .name = "softmax",
-      .summary = "exp(x) over its sum along one axis",
+      .name = kLog ? "log_softmax" : "softmax",
+      .summary = kLog ? "x minus the logarithm of the sum of exp(x) along one axis"
+                      : "exp(x) over its sum along one axis",
       .inputs = {{"x"}},
       .parameters = {parameter("dim", &SoftmaxOptions::dim)},
       .make_options = make_options<SoftmaxOptions>,
@@ -132,23 +159,13 @@ Operator softmax() {
             resolve_axis(call.options<SoftmaxOptions>().dim, x.shape());
             outputs[0] = {x.dtype(), x.shape()};
           },
-      .reference = reference_softmax,
+      .reference = reference_softmax<kLog>,
       .error_limit = summation_bound,
-      .samples = [](const Signature& dtypes) -> Samples {
-        const DType t = dtypes[0];
-        const std::vector<Exact> edges{1,    -kInfinity, 2,     -kInfinity, -kInfinity, -kInfinity,
-                                       1,    kNan,       2,     0,          kInfinity,  1,
-                                       9000, 9008,       -9000, -9000,      -9008,      -9016};
-        return {{{batched(random_input(t, {5, 1031}, 3))}},
-                {{batched(random_input(t, {3, 4096}, 2))}},
-                {{random_input(t, {17001}, 2)}},
-                sample({batched(random_input(t, {3, 19, 7}))}, SoftmaxOptions{1}),
-                sample({random_input(t, {33, 70})}, SoftmaxOptions{0}),
-                {{fixed_input(t, {6, 3}, edges)}},
-                {{random_input(t, {4, 0})}}};
-      },
-      .benchmarks = [](const Signature& dtypes) -> Samples {
-        return {{{random_input(dtypes[0], {4096, 4096})}}};
+      .samples = softmax_samples,
+      .benchmarks = [](const Signature& t) -> Samples {
+        return {{{random_input(t[0], {4096, 4096})}},
+                {{random_input(t[0], {131072, 128})}},
+                sample({random_input(t[0], {4096, 4096})}, SoftmaxOptions{0})};
       },
   };
 }
@@ -190,7 +207,7 @@ std::vector<Operator> norm_operators() {
         normalise(inputs[0], inputs[1], inputs[2], true, options, outputs[0]);
       }};
   return {norm(rms, NormCall::rms, 1), norm(add_rms, NormCall::add_rms, 2),
-          norm(layer, NormCall::layer, 1), softmax()};
+          norm(layer, NormCall::layer, 1), softmax<false>(), softmax<true>()};
 }
 
 }  // namespace stoker::ops

@@ -13,6 +13,7 @@ std::vector<experimental::Operator> movement_operators();
 std::vector<experimental::Operator> indexing_operators();
 std::vector<experimental::Operator> cache_write_operators();
 std::vector<experimental::Operator> embedding_operators();
+std::vector<experimental::Operator> reduce_operators();
 std::vector<experimental::Operator> norm_operators();
 std::vector<experimental::Operator> matmul_operators();
 std::vector<experimental::Operator> quant_operators();

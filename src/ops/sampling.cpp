@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "ops/kit.hpp"
+#include "ops/ranking_samples.hpp"
 
 namespace stoker::ops {
 namespace {
@@ -19,60 +20,6 @@ std::vector<std::int64_t> ranking(const Array& x, const std::vector<std::int64_t
     return a > b || (std::isnan(a) && !std::isnan(b));
   });
   return order;
-}
-
-/// Few distinct values, so that there are ties, among them the two zeros.
-SampleInput tied_input(DType dtype, const Dims& shape) {
-  return {dtype, shape, [](Random& random, std::int64_t) -> Exact {
-            return std::min(std::round(random.normal()), 0.0);
-          }};
-}
-
-SampleInput special_input(DType dtype, std::int64_t width) {
-  return fixed_input(dtype, {5, width}, special_values(dtype));
-}
-
-void infer_argmax(const Call& call, std::span<TensorSpec> outputs) {
-  const auto& options = call.options<ArgmaxOptions>();
-  Dims shape = call.input(0).shape();
-  const int axis = resolve_axis(options.dim, shape);
-  require(shape[axis] > 0, "axis {} of {} is empty", axis, shape);
-  shape[axis] = 1;
-  outputs[0] = {DType::i64, options.keepdim ? shape : without_axis(shape, axis)};
-}
-
-Operator argmax() {
-  return {
-      .name = "argmax",
-      .summary = "The index of the largest element along one axis",
-      .inputs = {{"x"}},
-      .outputs = {"indices"},
-      .parameters = {parameter("dim", &ArgmaxOptions::dim),
-                     parameter("keepdim", &ArgmaxOptions::keepdim)},
-      .make_options = make_options<ArgmaxOptions>,
-      .signatures = uniform_signatures(kNumbers, 1, DType::i64),
-      .infer = infer_argmax,
-      .reference =
-          [](Inputs inputs, const void* options, Outputs outputs) {
-            const Array& x = inputs[0];
-            const int axis = resolve_axis(options_of<ArgmaxOptions>(options).dim, x.shape);
-            std::ranges::transform(lines_along(axis, x.shape), outputs[0].values.begin(),
-                                   [&](const auto& line) { return ranking(x, line)[0]; });
-          },
-      .samples = [](const Signature& dtypes) -> Samples {
-        const DType t = dtypes[0];
-        return {{{batched(random_input(t, {3, 9001}))}},
-                {{tied_input(t, {4, 300})}},
-                {{special_input(t, 4)}},
-                {{special_input(t, 70)}},
-                sample({random_input(t, {3, 17, 5})}, ArgmaxOptions{1, true}),
-                {{random_input(t, {1})}},
-                {{random_input(t, {0, 4})}}};
-      },
-      .benchmarks = [](const Signature& t) -> Samples {
-        return {{{random_input(t[0], {1, 128256})}}, {{random_input(t[0], {4096, 4096})}}};
-      },
-  };
 }
 
 void infer_topk(const Call& call, std::span<TensorSpec> outputs) {
@@ -243,6 +190,6 @@ Operator sample_operator() {
 
 }  // namespace
 
-std::vector<Operator> sampling_operators() { return {argmax(), topk(), sample_operator()}; }
+std::vector<Operator> sampling_operators() { return {topk(), sample_operator()}; }
 
 }  // namespace stoker::ops

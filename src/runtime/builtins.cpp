@@ -34,7 +34,7 @@ constexpr std::array kFamilies{
     ops::indexing_operators,
     ops::cache_write_operators,
     ops::embedding_operators,
-    ops::norm_operators,
+    ops::reduce_operators, ops::norm_operators,
     ops::matmul_operators,
     ops::quant_operators,
     ops::rope_operators,

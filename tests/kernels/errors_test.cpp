@@ -36,7 +36,7 @@ TEST_P(Errors, NameTheOperatorAndTheShapes) {
   EXPECT_REFUSED("add_rms_norm: residual must have the shape [2, 3]", add_rms_norm(x, ones({3})));
   EXPECT_REFUSED("layer_norm: x must have an axis", layer_norm(ones({})));
   EXPECT_REFUSED("softmax: dim -3 is out of range", softmax(x, {.dim = -3}));
-  EXPECT_REFUSED("argmax: axis 1 of [2, 0] is empty", argmax(ones({2, 0})));
+  EXPECT_REFUSED("argmax: axis 1 of [2, 0] is empty", argmax(ones({2, 0}), {.dim = -1}));
   EXPECT_REFUSED("rope: cos must be [S, R] with R even", rope(x, x, x));
   EXPECT_REFUSED("attention: q, k and v must be [B, H, S, D]", attention(x, x, x));
   EXPECT_REFUSED("the 3 query heads must be a multiple of the 2 key heads",

@@ -65,6 +65,7 @@ TEST_P(FarRows, GiveWhatTheirCompactCopyGives) {
       [](const Tensor& out, const Tensor& in) { swiglu_into(out, in, in); },
       [](const Tensor& out, const Tensor& in) { rms_norm_into(out, in, {}, {}, kExact); },
       [](const Tensor& out, const Tensor& in) { softmax_into(out, in, {0}, kExact); },
+      [](const Tensor& out, const Tensor& in) { cumsum_into(out, in, {0}, kExact); },
       [&](const Tensor& out, const Tensor& in) { rope_into(out, in, table, table); },
       [&](const Tensor& out, const Tensor& in) { embedding_into(out, in, ids); },
       [&](const Tensor& out, const Tensor& in) { matmul_into(out, square, in, {}, kExact); },
@@ -84,7 +85,8 @@ TEST_P(FarRows, GiveWhatTheirCompactCopyGives) {
     call(y, x);
     EXPECT_TRUE(same_bits(y, expected)) << "call " << &call - calls;
   }
-  EXPECT_TRUE(same_bits(argmax(x), argmax(compact)));
+  EXPECT_TRUE(same_bits(sum(x, {{0, 1}}, kExact), sum(compact, {{0, 1}}, kExact)));
+  EXPECT_TRUE(same_bits(argmax(x, {.dim = -1}), argmax(compact, {.dim = -1})));
   EXPECT_TRUE(same_bits(topk(x, {.k = 2, .dim = 0}).values, topk(compact, {2, 0}).values));
   EXPECT_TRUE(same_bits(quantize(x, {Format::q8_0}), quantize(compact, {Format::q8_0})));
 }

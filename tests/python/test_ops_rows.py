@@ -38,13 +38,7 @@ def test_layer_norm(device, dtype):
 def test_softmax(device, dtype, dim):
     x = normal(3, 6, WIDTH, dtype=dtype) * 3
     assert_near(ops.softmax(*on(device, x), dim=dim), F.softmax(x.double(), dim), dtype)
-
-
-@pytest.mark.parametrize("keepdim", [False, True])
-@pytest.mark.parametrize("dim", [0, -1])
-def test_argmax(device, dim, keepdim):
-    x = normal(6, WIDTH).round()  # With ties.
-    assert_equal(ops.argmax(*on(device, x), dim=dim, keepdim=keepdim), x.argmax(dim, keepdim))
+    assert_near(ops.log_softmax(*on(device, x), dim=dim), F.log_softmax(x.double(), dim), dtype)
 
 
 @pytest.mark.parametrize("dim", [0, -1])

@@ -71,11 +71,13 @@ TEST_F(Vulkan, SubgroupRowsKeepTheirGuarantees) {
     GTEST_SKIP() << "only lavapipe changes its subgroup size; `stoker verify` tests the usual one";
   }
   ASSERT_EQ(adapter.subgroup_size, std::stoi(vector_bits) / 32);
-  std::set<std::string> rows{
-      "layer_norm workgroup_per_row f32, f32", "softmax workgroup_per_row f32, f32",
-      "sample workgroup_per_line f32, i64",    "matmul matvec_packed f32, f32, f32",
-      "nonzero count_and_list f32, i64",       "matmul_quant matvec_int8_packed f32, u8, f32",
-      "attention split_kv f32, f16, f16, f32"};
+  std::set<std::string> rows{"cumsum tiles f32, f32",
+                             "softmax tiles f32, f32",
+                             "sample workgroup_per_line f32, i64",
+                             "matmul matvec_packed f32, f32, f32",
+                             "nonzero count_and_list f32, i64",
+                             "matmul_quant matvec_int8_packed f32, u8, f32",
+                             "attention split_kv f32, f16, f16, f32"};
   if (adapter.f16_matrices) rows.insert("matmul cooperative_packed f32, f16, f32");
   expect_verified(open(), rows);
 }
@@ -133,7 +135,7 @@ TEST_F(Vulkan, SplitsWorkToFitLowLimits) {
   adapter.max_workgroups = 3;
   adapter.max_push_bytes = 128;
   adapter.work_per_submission = 1e6;
-  expect_verified(open(), {"add map f32, f32, f32", "softmax workgroup_per_row f32, f32",
+  expect_verified(open(), {"add map f32, f32, f32", "softmax tiles f32, f32",
                            "matmul tiled f32, f32, f32", "attention split_kv f32, f32, f32, f32"});
 }
 

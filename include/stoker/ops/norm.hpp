@@ -39,9 +39,13 @@ struct SoftmaxOptions {
   std::int64_t dim = -1;
 };
 
-/// A row that is all -inf, or holds NaN or +inf, gives NaN.
+// In both, a row that is all -inf, or holds NaN or +inf, gives NaN.
 Tensor softmax(const Tensor& x, const SoftmaxOptions& options = {}, const Contract& contract = {});
 void softmax_into(const Tensor& out, const Tensor& x, const SoftmaxOptions& options = {},
                   const Contract& contract = {});
+Tensor log_softmax(const Tensor& x, const SoftmaxOptions& options = {},
+                   const Contract& contract = {});
+void log_softmax_into(const Tensor& out, const Tensor& x, const SoftmaxOptions& options = {},
+                      const Contract& contract = {});
 
 }  // namespace stoker

@@ -7,16 +7,7 @@
 
 namespace stoker {
 
-// All three rank NaN above every number, break ties by the lowest index, and give i64 indices.
-struct ArgmaxOptions {
-  std::int64_t dim = -1;
-  bool keepdim = false;
-};
-
-Tensor argmax(const Tensor& x, const ArgmaxOptions& options = {}, const Contract& contract = {});
-void argmax_into(const Tensor& out, const Tensor& x, const ArgmaxOptions& options = {},
-                 const Contract& contract = {});
-
+// Both rank NaN above every number, break ties by the lowest index, and give i64 indices.
 struct TopkOptions {
   std::int64_t k = 1;
   std::int64_t dim = -1;

@@ -82,6 +82,7 @@ void add_kernels(experimental::Table& table) {
   add_movement(table);
   add_indexing(table);
   add_embedding(table);
+  add_reductions(table);
   add_norms(table);
   add_sampling(table);
   add_quantization(table);

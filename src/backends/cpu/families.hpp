@@ -9,6 +9,7 @@ void add_elementwise(experimental::Table& table);
 void add_movement(experimental::Table& table);
 void add_indexing(experimental::Table& table);
 void add_embedding(experimental::Table& table);
+void add_reductions(experimental::Table& table);
 void add_norms(experimental::Table& table);
 void add_sampling(experimental::Table& table);
 void add_quantization(experimental::Table& table);

@@ -1,115 +1,135 @@
-// rms_norm, add_rms_norm, layer_norm and softmax: a few passes over each row while it is in cache.
+// rms_norm, add_rms_norm, layer_norm and the softmaxes.
 #include "ops/norm.hpp"
 
-#include <array>
-#include <cmath>
-#include <optional>
+#include <algorithm>
 
 #include "backends/cpu/families.hpp"
-#include "backends/cpu/job.hpp"
-#include "backends/cpu/runs.hpp"
-#include "backends/cpu/simd/primitives.hpp"
-#include "backends/cpu/simd/rows.hpp"
+#include "backends/cpu/line_groups.hpp"
+#include "backends/cpu/simd/norms.hpp"
 
 namespace stoker::cpu {
 namespace {
+
+using Group = LineGroups::Group;
+
+/// Whether the first `operands` of a sweep are all dense along the innermost of `axes`.
+bool all_dense(const Axes& axes, int operands) {
+  return std::all_of(axes[0].strides.begin(), axes[0].strides.begin() + operands,
+                     [](std::int64_t stride) { return stride == 1; });
+}
 
 template <class T>
 class Norm : public Job {
  public:
   Norm(const Call& call, ops::NormCall (*describe)(const Call&))
-      : Job(call), norm_(describe(call)), x_(norm_.x, -1), y_(call.output(), -1) {
-    if (norm_.residual.defined()) {
-      residual_.emplace(norm_.residual, -1);
-      sum_.emplace(call.output(1), -1);
-    }
-  }
+      : Job(call), call_(call), norm_(describe(call)), sweep_(Sweep::normalising(call, norm_)) {}
 
   void run() const {
-    const T* weight = copy_if_given(norm_.weight, weight_);
-    const T* bias = copy_if_given(norm_.bias, bias_);
-    parallel_for_each(threads(), x_.count(), grain_for(width_), [&](std::int64_t row, int worker) {
-      const T* x = read(x_[row], width_, values_[worker]);
-      if (residual_) x = add_residual(x, row, worker);
-      const Line out = y_[row];
-      T* y = staging_for(out, values_[worker]);
-      normalize(x, y, weight, bias);
-      write(y, out, width_);
+    NormTiles<T> common{};
+    common.weight = values_of(norm_.weight, weight_);
+    common.bias = values_of(norm_.bias, bias_);
+    common.eps = static_cast<T>(norm_.eps);
+    common.centred = norm_.centred;
+    const bool past_cache = writes_past_cache(call_) && (!adds_ || writes_past_cache(call_, 1));
+    const LineGroups groups(sweep_, threads(), width_);
+    groups.each(threads(), past_cache, [&](Group group, int worker) {
+      const Rows x = groups.rows_of(norm_.x, Sweep::kX, group);
+      const Rows y = groups.rows_of(call_.output(), Sweep::kY, group);
+      const Rows residual =
+          adds_ ? groups.rows_of(norm_.residual, Sweep::kResidual, group) : Rows{};
+      const Rows sum = adds_ ? groups.rows_of(call_.output(1), Sweep::kSum, group) : Rows{};
+      NormTiles<T> tiles = common;
+      if (dense_) {
+        tiles.x = x.tile();
+        tiles.y = y.tile();
+        tiles.residual = residual.tile();
+        tiles.sum = sum.tile();
+        kernels_.norm_rows(tiles, {group.count, width_}, past_cache);
+        return;
+      }
+      // The copies keep x's dtype, in which the sum must be rounded.
+      const Line first{copies_[worker], norm_.x.dtype()};
+      const Line second = first.from(width_);
+      tiles.x = tiles.y = {first.data};
+      if (adds_) tiles.residual = tiles.sum = {second.data};
+      for (std::int64_t row = 0; row < group.count; ++row) {
+        convert(x.from(row).first, first, width_);
+        if (adds_) convert(residual.from(row).first, second, width_);
+        kernels_.norm_rows(tiles, {1, width_}, false);
+        convert(first, y.from(row).first, width_);
+        if (adds_) convert(second, sum.from(row).first, width_);
+      }
     });
   }
 
  private:
-  /// A copy, since for a single row an output may be this very vector.
-  const T* copy_if_given(const Tensor& vector, T* buffer) const {
-    if (!vector.defined()) return nullptr;
+  /// For a single row, an output may be this very vector, and then it is copied too.
+  [[nodiscard]] bool needs_copy(const Tensor& vector) const {
+    if (!vector.defined()) return false;
+    const auto is_vector = [&](const Tensor& out) { return out.data() == vector.data(); };
+    return !Line::along(vector, 0).is_array_of<T>() ||
+           std::ranges::any_of(call_.outputs, is_vector);
+  }
+
+  const T* values_of(const Tensor& vector, T* buffer) const {
+    if (!needs_copy(vector)) return static_cast<const T*>(vector.data());
     convert(Line::along(vector, 0), Line::over(buffer), width_);
     return buffer;
   }
 
-  /// Writes the sum, and gives it as it was rounded.
-  const T* add_residual(const T* x, std::int64_t row, int worker) const {
-    const Line out = (*sum_)[row];
-    const std::array operands{x, read((*residual_)[row], width_, addends_[worker])};
-    T* sum = staging_for(out, values_[worker]);
-    apply(expr::Primitive::add, operands.data(), sum, width_);
-    write(sum, out, width_);
-    return read(out, width_, sum);
-  }
-
-  void normalize(const T* x, T* y, const T* weight, const T* bias) const {
-    const auto count = static_cast<T>(width_);
-    T mean = 0;
-    if (norm_.centred) {
-      // A large mean is itself rounded, so what is left of it is found and taken off as well.
-      kernels_.rescale(x, y, width_, 1, kernels_.sum(x, width_, 0) / count);
-      x = y;
-      mean = kernels_.sum(x, width_, 0) / count;
-    }
-    const double variance = kernels_.sum_of_squares(x, width_, mean) / count;
-    const auto scale = static_cast<T>(1 / std::sqrt(variance + norm_.eps));
-    kernels_.normalize(x, y, width_, mean, scale, weight, bias);
-  }
-
-  const RowKernels<T>& kernels_ = row_kernels<T>();
+  const Call& call_;
   ops::NormCall norm_;
-  Lines x_;
-  Lines y_;
-  std::optional<Lines> residual_;
-  std::optional<Lines> sum_;
-  std::int64_t width_ = x_.length();
-  T* weight_ = reserve<T>(width_);
-  T* bias_ = reserve<T>(width_);
-  PerWorker<T> values_ = reserve_per_worker<T>(width_);
-  PerWorker<T> addends_ = reserve_per_worker<T>(width_);
+  Sweep sweep_;
+  const NormKernels<T>& kernels_ = norm_kernels<T>(norm_.x.dtype());
+  std::int64_t width_ = sweep_.along.count();
+  bool adds_ = norm_.residual.defined();
+  bool dense_ = all_dense(sweep_.along, adds_ ? 4 : 2);
+  T* weight_ = reserve<T>(needs_copy(norm_.weight) ? width_ : 0);
+  T* bias_ = reserve<T>(needs_copy(norm_.bias) ? width_ : 0);
+  PerWorker<std::byte> copies_ = reserve_per_worker<std::byte>(dense_ ? 0 : 2 * width_ * sizeof(T));
 };
 
-template <class T>
 class Softmax : public Job {
  public:
-  explicit Softmax(const Call& call)
-      : Job(call),
-        axis_(resolve_axis(call.options<SoftmaxOptions>().dim, call.input(0).shape())),
-        x_(call.input(0), axis_),
-        y_(call.output(), axis_) {}
+  Softmax(const Call& call, bool logarithm, Order order)
+      : Job(call), call_(call), logarithm_(logarithm), sweep_(sweep_of(call, order)) {}
 
+  template <class T>
   void run() const {
-    const RowKernels<T>& kernels = row_kernels<T>();
-    const std::int64_t width = x_.length();
-    parallel_for_each(threads(), x_.count(), grain_for(width), [&](std::int64_t row, int worker) {
-      const T* x = read(x_[row], width, values_[worker]);
-      const Line out = y_[row];
-      T* y = staging_for(out, values_[worker]);
-      const T total = kernels.exponentiate(x, y, width, kernels.maximum(x, width));
-      kernels.rescale(y, y, width, 1 / total);
-      write(y, out, width);
+    const NormKernels<T>& kernels = norm_kernels<T>(call_.output().dtype());
+    const bool past_cache = writes_past_cache(call_);
+    const LineGroups groups(sweep_, threads(), length_);
+    groups.each(threads(), past_cache, [&](Group group, int worker) {
+      const Rows x = groups.rows_of(call_.input(0), Sweep::kX, group);
+      const Rows y = groups.rows_of(call_.output(), Sweep::kY, group);
+      if (sweep_.across) {
+        kernels.softmax_columns(x.tile(), y.tile(), {length_, group.count}, logarithm_, past_cache);
+      } else if (dense_) {
+        kernels.softmax_rows(x.tile(), y.tile(), {group.count, length_}, logarithm_, past_cache);
+      } else {
+        const Line copy = Line::over(reinterpret_cast<T*>(copies_[worker]));
+        for (std::int64_t row = 0; row < group.count; ++row) {
+          convert(x.from(row).first, copy, length_);
+          norm_kernels<T>().softmax_rows({copy.data}, {copy.data}, {1, length_}, logarithm_, false);
+          convert(copy, y.from(row).first, length_);
+        }
+      }
     });
   }
 
  private:
-  int axis_;
-  Lines x_;
-  Lines y_;
-  PerWorker<T> values_ = reserve_per_worker<T>(x_.length());
+  static Sweep sweep_of(const Call& call, Order order) {
+    Sweep sweep = Sweep::mapping(call, call.options<SoftmaxOptions>().dim, order);
+    sweep.across = sweep.across && all_dense(sweep.lines, 2);
+    return sweep;
+  }
+
+  const Call& call_;
+  bool logarithm_;
+  Sweep sweep_;
+  std::int64_t length_ = sweep_.along.count();
+  bool dense_ = sweep_.across || all_dense(sweep_.along, 2);
+  PerWorker<std::byte> copies_ = reserve_per_worker<std::byte>(dense_ ? 0 : length_ * 8);
 };
 
 }  // namespace
@@ -118,7 +138,18 @@ void add_norms(Table& table) {
   add_float_rows<Norm>(table, exacting_row("rms_norm", "lines"), ops::NormCall::rms);
   add_float_rows<Norm>(table, exacting_row("add_rms_norm", "lines"), ops::NormCall::add_rms);
   add_float_rows<Norm>(table, exacting_row("layer_norm", "lines"), ops::NormCall::layer);
-  add_float_rows<Softmax>(table, exacting_row("softmax", "lines"));
+  for (const bool logarithm : {false, true}) {
+    add_rows_by_order(
+        table, {.op = logarithm ? "log_softmax" : "softmax"}, true, [=](Kernel& row, Order order) {
+          row.workspace = [=](const Call& call) {
+            return Softmax(call, logarithm, order).workspace_bytes();
+          };
+          row.run = [=](const Call& call) {
+            const Softmax job(call, logarithm, order);
+            call.output().dtype() == DType::f64 ? job.run<double>() : job.run<float>();
+          };
+        });
+  }
 }
 
 }  // namespace stoker::cpu

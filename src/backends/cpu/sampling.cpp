@@ -1,4 +1,4 @@
-// argmax, topk and sample.
+// topk and sample.
 #include "ops/sampling.hpp"
 
 #include <algorithm>
@@ -7,7 +7,6 @@
 #include <functional>
 #include <numeric>
 #include <span>
-#include <type_traits>
 
 #include "backends/cpu/families.hpp"
 #include "backends/cpu/job.hpp"
@@ -35,15 +34,6 @@ struct Entry {
   }
 };
 
-template <class T>
-T maximum(const T* x, std::int64_t count) {
-  if constexpr (std::is_integral_v<T>) {
-    return *std::max_element(x, x + count);
-  } else {
-    return row_kernels<T>().maximum(x, count);
-  }
-}
-
 /// Finds the best chunk with vector code, and searches only that.
 template <class T>
 Entry<T> best_of(const Line& line, std::int64_t length) {
@@ -55,7 +45,7 @@ Entry<T> best_of(const Line& line, std::int64_t length) {
   };
   Entry<T> best{};
   for (std::int64_t first = 0; first < length; first += kChunk) {
-    const T value = maximum(chunk_at(first), size_at(first));
+    const T value = row_kernels<T>().maximum(chunk_at(first), size_at(first));
     if (first == 0 || outranks(value, best.value)) best = {value, first};
   }
   for (const T* x = chunk_at(best.index); outranks(best.value, *x); ++x) ++best.index;
@@ -86,18 +76,6 @@ std::span<Entry<T>> select_best(const T* x, std::int64_t count, std::int64_t k, 
 }
 
 void write_index(std::int64_t index, const Line& to) { *to.as<std::int64_t>() = index; }
-
-template <class T>
-void argmax(const Call& call) {
-  const Tensor& out = call.output();
-  const Lines x(call.input(0),
-                resolve_axis(call.options<ArgmaxOptions>().dim, call.input(0).shape()));
-  const LoopNest results(out.shape(), {out.strides()});
-  parallel_for_each(threads_of(call), x.count(), grain_for(x.length()),
-                    [&](std::int64_t i, int /*worker*/) {
-                      write_index(best_of<T>(x[i], x.length()).index, run_of(out, results, 0, i));
-                    });
-}
 
 template <class T>
 class Topk : public Job {
@@ -244,18 +222,12 @@ class Sampler : public Job {
   PerWorker<Entry<T>> entries_ = reserve_per_worker<Entry<T>>(vocabulary_);
 };
 
-template <class T>
-void add_ranking(Table& table) {
-  add_rows(table, with_function(exacting_row("argmax", "lines"), argmax<T>), computes_in<T>);
-  add_rows(table, with_job<Topk<T>>(exacting_row("topk", "lines")), computes_in<T>);
-}
-
 }  // namespace
 
 void add_sampling(Table& table) {
-  add_ranking<float>(table);
-  add_ranking<double>(table);
-  add_ranking<std::int64_t>(table);
+  const Kernel topk = exacting_row("topk", "lines");
+  add_float_rows<Topk>(table, topk);
+  add_rows(table, with_job<Topk<std::int64_t>>(topk), computes_in<std::int64_t>);
   add_float_rows<Sampler>(table, exacting_row("sample", "lines"));
 }
 

@@ -23,15 +23,6 @@ RankArguments rank_arguments(const Tensor& x, const Tensor& result, int axis) {
           .lines = walk_of<2>(LoopNest::lines(axis, {&x, &result}))};
 }
 
-void run_argmax(const Call& call) {
-  const Tensor& x = call.input(0);
-  const int axis = resolve_axis(call.options<ArgmaxOptions>().dim, x.shape());
-  Dims kept = x.shape();
-  kept[axis] = 1;
-  const RankArguments args = rank_arguments(x, call.output().reshape(kept), axis);
-  launch(call, program("sampling.cu", "argmax", x.dtype()), {args.lines.count, kThreads}, args);
-}
-
 RankArguments topk_arguments(const Call& call) {
   const Tensor& x = call.input(0);
   RankArguments args =
@@ -93,7 +84,6 @@ void add_sampling_rows(Table& table) {
                      .workspace = workspace,
                      .run = run});
   };
-  add("argmax", index_fits_a_key<ArgmaxOptions>, nullptr, run_argmax);
   add("topk", index_fits_a_key<TopkOptions>, topk_workspace, run_topk);
   add("sample", index_fits_a_key<SampleOptions>, nullptr, run_sample);
 }

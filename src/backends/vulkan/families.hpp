@@ -8,7 +8,8 @@
 namespace stoker::vulkan {
 
 void add_map_rows(experimental::Table& table);
-void add_rowwise_rows(experimental::Table& table);
+void add_sweep_rows(experimental::Table& table);
+void add_rope_rows(experimental::Table& table);
 void add_movement_rows(experimental::Table& table);
 void add_lookup_rows(experimental::Table& table);
 void add_matmul_rows(experimental::Table& table);

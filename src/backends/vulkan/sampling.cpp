@@ -6,28 +6,14 @@
 namespace stoker::vulkan {
 namespace {
 
-/// With all that ranking.glsl needs. `indices` keeps the axis.
-Shader ranking_shader(const Call& call, std::string_view file, const Tensor& indices, int axis) {
-  const Tensor& x = call.input(0);
-  Shader shader(call, file, {.any_dtypes = true});
-  shader.reads("X", x).writes("INDICES", indices).walk(LoopNest::lines(axis, {&x, &indices}));
-  shader.index("width", x.shape()[axis]).index("x_step", x.strides()[axis]);
-  return shader;
-}
-
-void run_argmax(const Call& call) {
-  Dims kept = call.input(0).shape();
-  const int axis = resolve_axis(call.options<ArgmaxOptions>().dim, kept);
-  kept[axis] = 1;
-  ranking_shader(call, "argmax.comp", call.output().reshape(kept), axis)
-      .dispatch(call.output().numel());
-}
-
 void run_topk(const Call& call) {
   const auto& [k, dim] = call.options<TopkOptions>();
   const Tensor& indices = call.output(1);
   const int axis = resolve_axis(dim, indices.shape());
-  Shader shader = ranking_shader(call, "topk.comp", indices, axis);
+  const Tensor& x = call.input(0);
+  Shader shader(call, "topk.comp", {.any_dtypes = true});
+  shader.reads("X", x).writes("INDICES", indices).walk(LoopNest::lines(axis, {&x, &indices}));
+  shader.index("width", x.shape()[axis]).index("x_step", x.strides()[axis]);
   shader.writes("VALUES", call.output(0));
   shader.writes("KEPT", workspace_at(call, 0, DType::i64, {indices.numel(), 2}));
   shader.index("k", k).index("result_step", indices.strides()[axis]).dispatch(indices.numel() / k);
@@ -55,7 +41,6 @@ void add_sampling_rows(Table& table) {
                                 .efficiency = {0.5, 0.2},
                                 .run = run};
   };
-  add_rows(table, row("argmax", run_argmax));
 
   experimental::Kernel topk = row("topk", run_topk);
   topk.workspace = [](const Call& call) { return 2 * byte_count(call.output(1)); };

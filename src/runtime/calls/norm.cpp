@@ -42,4 +42,12 @@ void softmax_into(const Tensor& out, const Tensor& x, const SoftmaxOptions& opti
   call_into<"softmax">(out, {&x}, &options, contract);
 }
 
+Tensor log_softmax(const Tensor& x, const SoftmaxOptions& options, const Contract& contract) {
+  return call<"log_softmax">({&x}, &options, contract);
+}
+void log_softmax_into(const Tensor& out, const Tensor& x, const SoftmaxOptions& options,
+                      const Contract& contract) {
+  call_into<"log_softmax">(out, {&x}, &options, contract);
+}
+
 }  // namespace stoker

@@ -4,14 +4,6 @@
 
 namespace stoker {
 
-Tensor argmax(const Tensor& x, const ArgmaxOptions& options, const Contract& contract) {
-  return call<"argmax">({&x}, &options, contract);
-}
-void argmax_into(const Tensor& out, const Tensor& x, const ArgmaxOptions& options,
-                 const Contract& contract) {
-  call_into<"argmax">(out, {&x}, &options, contract);
-}
-
 TopkResult topk(const Tensor& x, const TopkOptions& options, const Contract& contract) {
   Tensor outputs[2];
   call_many<"topk">(outputs, InputList{&x}, &options, contract);

@@ -38,14 +38,6 @@ T sum(const T* x, std::int64_t count, T centre) {
 }
 
 template <class T>
-T sum_of_squares(const T* x, std::int64_t count, T centre) {
-  return add_up<T>(count, [=](auto step) {
-    const Vector<T> deviation = step.load(x, centre) - splat(centre);
-    return deviation * deviation;
-  });
-}
-
-template <class T>
 T maximum(const T* x, std::int64_t count) {
   Vector<T> largest = splat(kLowest<T>);
   auto seen_nan = hn::MaskFalse(kTag<T>);
@@ -100,8 +92,8 @@ void rotate_pairs(const T* x, T* y, std::int64_t count, const T* cos, const T* s
 }
 
 template <class T>
-constexpr RowKernels<T> kKernels{sum<T>,          sum_of_squares<T>, maximum<T>,     normalize<T>,
-                                 exponentiate<T>, rotate_halves<T>,  rotate_pairs<T>};
+constexpr RowKernels<T> kKernels{sum<T>,          maximum<T>,       normalize<T>,
+                                 exponentiate<T>, rotate_halves<T>, rotate_pairs<T>};
 
 }  // namespace
 }  // namespace stoker::cpu::HWY_NAMESPACE

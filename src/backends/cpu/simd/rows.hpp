@@ -7,9 +7,8 @@ namespace stoker::cpu {
 /// Passes over dense rows of float or double. `y` may be `x`.
 template <class T>
 struct RowKernels {
-  /// The sum of x - centre, and of its squares.
+  /// The sum of x - centre.
   T (*sum)(const T* x, std::int64_t count, T centre);
-  T (*sum_of_squares)(const T* x, std::int64_t count, T centre);
   /// NaN if there is one.
   T (*maximum)(const T* x, std::int64_t count);
   /// y = (x - centre) * scale * weight + bias, where `weight` and `bias` may be null.

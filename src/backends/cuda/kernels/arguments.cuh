@@ -43,27 +43,6 @@ struct Walk {
   Axis axes[8];
 };
 
-struct NormArguments {
-  void* y;
-  const void* x;
-  void* sum;
-  const void* residual;
-  const void* weight;
-  Scalars bias;
-  Index width;
-  double eps;
-  Walk<4> rows;  ///< Of y, x, sum and residual.
-};
-
-struct SoftmaxArguments {
-  void* y;
-  const void* x;
-  Index width;
-  Index y_step;
-  Index x_step;
-  Walk<2> lines;
-};
-
 struct RopeArguments {
   void* y;
   const void* x;
@@ -167,7 +146,7 @@ struct AttentionArguments {
   Fault* fault;
 };
 
-/// For argmax and topk.
+/// For topk.
 struct RankArguments {
   const void* x;
   Index* indices;

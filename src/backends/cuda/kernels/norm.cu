@@ -1,129 +1,127 @@
-// Row-wise kernels. A block takes a row.
-#include "backends/cuda/kernels/common.cuh"
+// rms_norm, add_rms_norm and layer_norm. A thread measures its batches, and then writes them from
+// the last, which it still holds, to the first.
+#include "backends/cuda/kernels/team.cuh"
 
 namespace stoker::cuda {
 
-/// A thread's share of a row: its first kHeld runs stay in registers between passes, and any
-/// others are read again.
-template <class T, int kHeld>
-struct Share {
-  static constexpr int kCount = 16 / sizeof(T);
-  using Run = Vector<Wide<T>, kCount>;
-
-  static Index first_of(Index run) { return (run * blockDim.x + threadIdx.x) * kCount; }
-
-  template <class Read>
-  void hold(Read read) {
-#pragma unroll
-    for (int run = 0; run < kHeld; ++run) held[run] = read(first_of(run));
+/// Of some elements' distances from the pivot, which is a row's first element. Measuring from there
+/// keeps the mean's digits when it dwarfs the spread. Unless centred, there are only squares.
+template <class W, bool kCentred>
+struct Moments {
+  void merge(const Moments& other) {
+    squares += other.squares;
+    if (!kCentred || other.count == 0) return;
+    const W gap = other.mean - mean;
+    const W share = count == 0 ? 1 : other.count / (count + other.count);
+    squares += gap * count * share * gap;
+    mean += gap * share;
+    count += other.count;
+    pivot = other.pivot;
   }
 
-  /// Calls `visit(first, values)` for each run.
-  template <class Read, class Visit>
-  void pass(Read read, Visit visit) const {
-#pragma unroll
-    for (int run = 0; run < kHeld; ++run) {
-      if (first_of(run) < width) visit(first_of(run), held[run]);
-    }
-    for (Index run = kHeld; first_of(run) < width; ++run) visit(first_of(run), read(first_of(run)));
-  }
-
-  /// Combines `term(x)` over the whole row.
-  template <class Read, class Term, class Combine>
-  Wide<T> reduce(Read read, Term term, Wide<T> identity, Combine combine) const {
-    Wide<T> total = identity;
-    pass(read, [&](Index first, const Run& x) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        if (first + i < width) total = combine(total, term(x[i]));
-      }
-    });
-    return block_reduce(total, identity, combine);
-  }
-
-  Index width;
-  Run held[kHeld];
+  W pivot = 0;
+  W count = 0;
+  W mean = 0;
+  W squares = 0;  ///< About that mean.
 };
 
-template <class T, class Weight, int kHeld, bool kAligned, bool kResidual, bool kCentred>
+template <class T, int kThreads, int kAccess, int kMembers, int kOnlyRuns, class Weight, class Bias,
+          bool kResidual, bool kCentred, bool kScaled, bool kShifted>
 void norm(const NormArguments& args) {
+  using Own = Team<T, kThreads, kAccess, kMembers, kOnlyRuns>;
   using W = Wide<T>;
-  using Own = Share<T, kHeld>;
-  using Run = typename Own::Run;
-  using Row = Line<T, Own::kCount, kAligned>;
-  const Line<Weight, Own::kCount, kAligned> weights{typed<Weight>(args.weight), args.width};
-  if (args.weight && Own::first_of(0) < args.width) prefetch(weights.data + Own::first_of(0));
-
-  for (Index row = blockIdx.x; row < args.rows.count; row += gridDim.x) {
-    const Offsets<4> at = locate(args.rows, row);
-    const Row y{typed<T>(args.y, at[0]), args.width};
-    const Row x{typed<T>(args.x, at[1]), args.width};
-    const Row sum{typed<T>(args.sum, at[2]), args.width};
-    const Row residual{typed<T>(args.residual, at[3]), args.width};
-    await_inputs();
-
-    const auto read = [&](Index first) { return widen((kResidual ? sum : x).read(first)); };
-    Own own{args.width};
-    if constexpr (kResidual) {
-      const auto add = [&](Index first) {
-        Run values = widen(x.read(first));
-        const Run addend = widen(residual.read(first));
+  using Measured = Moments<W, kCentred>;
+  const Own team(args.teams, args.lines.count);
+  const Offsets<4> at = locate_line(args.lines, team.line());
+  const Phase phase = team.phase();
+  const T* x = typed<T>(args.x, at[0]);
+  const auto* weights = typed<Weight>(args.weight.data);
+  const auto* biases = typed<Bias>(args.bias.data);
+  Batch batch = phase == Phase::write ? team.last() : team.first();
+  // In decode the weights come from far, and nothing else hides that. One block asks for all.
+  if (kAccess == kRows && blockIdx.x == 0) {
 #pragma unroll
-        for (int i = 0; i < Own::kCount; ++i) values[i] += addend[i];
-        return widen(narrow<T>(values));
-      };
-      own.hold(add);
-      own.pass(add, [&](Index first, const Run& values) { sum.write(first, narrow<T>(values)); });
-    } else {
-      own.hold(read);
+    for (int n = 0; n < Own::kHeld; ++n) {
+      if (kScaled && team.has(batch, n)) prefetch(weights + batch.first + team.place(n));
+      if (kShifted && team.has(batch, n)) prefetch(biases + batch.first + team.place(n));
     }
-
-    // Measuring from the first element keeps the mean's digits when it dwarfs the spread.
-    const W pivot = kCentred ? widen(x.data[0]) : 0;
-    W mean = 0;
-    if constexpr (kCentred) {
-      mean = own.reduce(read, [&](W v) { return v - pivot; }, 0, Sum{}) / args.width;
-    }
-    const auto centred = [&](W v) { return kCentred ? v - pivot - mean : v; };
-    const W squares = own.reduce(read, [&](W v) { return centred(v) * centred(v); }, 0, Sum{});
-    const W factor = rsqrt(squares / args.width + W(args.eps));
-
-    own.pass(read, [&](Index first, Run values) {
-      Vector<Weight, Own::kCount> weight{};
-      if (args.weight) weight = weights.read(first);
-#pragma unroll
-      for (int i = 0; i < Own::kCount; ++i) {
-        values[i] = centred(values[i]) * factor * (args.weight ? widen(weight[i]) : 1);
-        if (kCentred && args.bias.data && first + i < args.width) {
-          values[i] += read_float<W>(args.bias, first + i);
-        }
-      }
-      y.write(first, narrow<T>(values));
-    });
   }
-}
+  await_inputs();
 
-template <class T, int kHeld, bool kAligned>
-void softmax(const SoftmaxArguments& args) {
-  using W = Wide<T>;
-  using Own = Share<T, kHeld>;
-  using Row = Line<T, Own::kCount, kAligned>;
-  for (Index line = blockIdx.x; line < args.lines.count; line += gridDim.x) {
-    const Offsets<2> at = locate(args.lines, line);
-    const Row y{typed<T>(args.y, at[0]), args.width, args.y_step};
-    const Row x{typed<T>(args.x, at[1]), args.width, args.x_step};
-    await_inputs();
-
-    const auto read = [&](Index first) { return widen(x.read(first)); };
-    Own own{args.width};
-    own.hold(read);
-    const W largest = own.reduce(read, [](W v) { return v; }, -infinity(), Max{});
-    const W factor = 1 / own.reduce(read, [&](W v) { return exp(v - largest); }, 0, Sum{});
-    own.pass(read, [&](Index first, typename Own::Run values) {
+  typename Own::template Held<T> held;
+  const auto hold = [&] {
+    held = team.read(x, args.steps[0], batch);
+    if constexpr (kResidual) {
+      const auto addends = team.read(typed<T>(args.residual, at[2]), args.steps[2], batch);
 #pragma unroll
-      for (int i = 0; i < Own::kCount; ++i) values[i] = exp(values[i] - largest) * factor;
-      y.write(first, narrow<T>(values));
+      for (int n = 0; n < Own::kHeld; ++n) {
+        held[n] = held[n].of(narrow<T>(itemwise(Sum{})(held[n].wide(), addends[n].wide())));
+      }
+    }
+  };
+
+  Measured own;
+  if (phase == Phase::write) {
+    if (kCentred) own.pivot = team.template partial<Measured>(0).pivot;
+    team.template each_partial<Measured>(args.teams.splits,
+                                         [&](Measured part) { own.merge(part); });
+  } else if (kCentred) {
+    own.pivot = widen(x[0]);
+  }
+  for (; phase != Phase::write; batch = team.next(batch)) {
+    hold();
+    Measured part{own.pivot};
+    if constexpr (kCentred) {
+      team.each(batch, [&](int n, int i) {
+        part.mean += held[n][i] - own.pivot;
+        if (kAccess == kScattered || i == 0) part.count += kAccess == kScattered ? 1 : Own::kRun;
+      });
+      part.mean /= max(part.count, W(1));
+    }
+    team.each(batch, [&](int n, int i) {
+      const W distance = kCentred ? held[n][i] - own.pivot - part.mean : held[n][i];
+      part.squares = fma(distance, distance, part.squares);
     });
+    own.merge(part);
+    if (team.is_last(batch)) break;
+  }
+
+  Measured all{own.pivot};
+  if constexpr (kCentred) {
+    W share = W(args.share);
+    if (phase == Phase::measure) share = 1 / max(all.count = team.reduce(own.count, Sum{}), W(1));
+    all.mean = product(team.reduce(product(own.count, own.mean), Sum{}), share);
+    own.squares = fma((own.mean - all.mean) * own.count, own.mean - all.mean, own.squares);
+  }
+  all.squares = team.reduce(own.squares, Sum{});
+  if (phase == Phase::measure) {
+    if (team.leads()) team.template partial<Measured>(blockIdx.y) = all;
+    return;
+  }
+
+  const W factor = rsqrt(fma(all.squares, W(args.share), W(args.eps)));
+  for (bool holds = phase == Phase::whole;; holds = false, batch = team.previous(batch)) {
+    if (!holds) hold();
+    // All at once, since a store to y might change them for all that the compiler knows.
+    typename Own::template Held<Weight> weight;
+    typename Own::template Held<Bias> bias;
+    if (kScaled) weight = team.read(weights, args.weight.stride, batch);
+    if (kShifted) bias = team.read(biases, args.bias.stride, batch);
+#pragma unroll
+    for (int n = 0; n < Own::kHeld; ++n) {
+      if (!team.has(batch, n)) continue;
+      if constexpr (kResidual)
+        team.write(typed<T>(args.sum, at[3]), args.steps[3], batch, n, held[n].items());
+      auto values = held[n].wide();
+#pragma unroll
+      for (int i = 0; i < Own::kRun; ++i) {
+        values[i] = (kCentred ? values[i] - all.pivot - all.mean : values[i]) * factor;
+        const W scale = kScaled ? weight[n][i] : 1;
+        values[i] = kShifted ? fma(values[i], scale, W(bias[n][i])) : values[i] * scale;
+      }
+      team.write(typed<T>(args.y, at[1]), args.steps[1], batch, n, narrow<T>(values));
+    }
+    if (team.is_first(batch)) break;
   }
 }
 

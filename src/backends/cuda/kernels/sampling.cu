@@ -1,4 +1,4 @@
-// argmax, topk and sample. A block of 512 threads takes a line.
+// topk and sample. A block of 512 threads takes a line.
 #include "backends/cuda/kernels/common.cuh"
 
 namespace stoker::cuda {
@@ -122,16 +122,6 @@ class Ranking {
   Index step_;
   int index_bits_;
 };
-
-template <class T>
-void argmax(const RankArguments& args) {
-  await_inputs();
-  for (Index line = blockIdx.x; line < args.lines.count; line += gridDim.x) {
-    const Offsets<2> at = locate(args.lines, line);
-    const Index best = Ranking<T>(typed<T>(args.x, at[0]), args.width, args.x_step).best();
-    if (threadIdx.x == 0) args.indices[at[1]] = best;
-  }
-}
 
 /// A bitonic network whose comparisons all run one way, so that missing keys count as the least.
 template <class Key>

@@ -1,0 +1,133 @@
+// The reductions, cumsum, the softmaxes and the norms.
+#include <bit>
+
+#include "backends/cuda/families.hpp"
+#include "backends/cuda/kernels/sweep_arguments.cuh"
+#include "backends/cuda/launch.hpp"
+#include "backends/gpu/teams.hpp"
+
+namespace stoker::cuda {
+namespace {
+
+using gpu::Tiling;
+
+gpu::TeamShape team_shape(DType dtype) {
+  const int run = size_of(dtype) == 8 ? 2 : is_half(dtype) ? 8 : 4;
+  return {run, run, 128, 1024};
+}
+
+template <int kOperands>
+Walk<kOperands> walk_over(const Axes& axes) {
+  Walk<kOperands> walk{.count = axes.count(), .rank = axes.rank(), .axes = {}};
+  for (int axis = 0; axis < axes.rank(); ++axis) {
+    walk.axes[axis].extent = axes[axis].extent;
+    std::copy_n(axes[axis].strides.begin(), kOperands, walk.axes[axis].strides);
+  }
+  return walk;
+}
+
+Teams teams_of(const Call& call, const Sweep& sweep, const Tiling& tiling) {
+  return {.length = sweep.along.count(),
+          .span = tiling.span,
+          .partials = call.workspace,
+          .splits = static_cast<int>(tiling.splits),
+          .member_bits = std::countr_zero(static_cast<unsigned>(tiling.members)),
+          .across = sweep.across,
+          .phase = tiling.splits > 1 ? Phase::measure : Phase::whole};
+}
+
+Grid grid_of(const Tiling& tiling) {
+  const int resident = tiling.access == gpu::Access::rows && tiling.only_runs > 0 ? 1024 : 512;
+  return {.blocks = tiling.tiles,
+          .threads = tiling.threads,
+          .layers = static_cast<int>(tiling.splits),
+          .resident = std::max(resident / tiling.threads, 1)};
+}
+
+/// A kernel whose template arguments are x's dtype, then those of its `Team`, then `more`.
+template <class... More>
+Program team_program(std::string_view file, std::string_view function, const Call& call,
+                     const Tiling& tiling, const More&... more) {
+  // Scattered calls are rare and slow to compile, so theirs are the fewest specialisations.
+  const bool special = tiling.access != gpu::Access::scattered;
+  return program(file, function, call.input(0).dtype(), tiling.threads,
+                 static_cast<int>(tiling.access), special ? tiling.members : 0,
+                 special ? tiling.only_runs : 0, more...);
+}
+
+template <class Arguments>
+void launch_phases(const Call& call, const Program& kernel, const Tiling& tiling, Arguments args) {
+  launch(call, kernel, grid_of(tiling), args);
+  if (tiling.splits == 1) return;
+  args.teams.phase = Phase::write;
+  launch(call, kernel, grid_of(tiling), args);
+}
+
+void run_reduce(const Call& call, const Sweep& sweep, const Tiling& tiling, ops::Fold fold) {
+  const Tensor& x = call.input(0);
+  const ReduceArguments args{.y = call.output().data(),
+                             .x = x.data(),
+                             .finished = device_of(call).counters(),
+                             .averages = fold == ops::Fold::mean,
+                             .least = ops::seeks_least(fold),
+                             .teams = teams_of(call, sweep, tiling),
+                             .lines = walk_over<2>(sweep.lines),
+                             .along = walk_over<1>(sweep.along)};
+  const char* folding = ops::adds(fold)          ? "Adding"
+                        : ops::gives_index(fold) ? "Locating"
+                                                 : "Extreme";
+  launch(call, team_program("reduce.cu", "reduce", call, tiling, folding, sweep.along.rank() == 1),
+         grid_of(tiling), args);
+}
+
+LineArguments line_arguments(const Call& call, const Sweep& sweep, const Tiling& tiling) {
+  return {.y = call.output().data(),
+          .x = call.input(0).data(),
+          .steps = {sweep.along[0].strides[Sweep::kX], sweep.along[0].strides[Sweep::kY]},
+          .teams = teams_of(call, sweep, tiling),
+          .lines = walk_over<2>(sweep.lines)};
+}
+
+void run_cumsum(const Call& call, const Sweep& sweep, const Tiling& tiling) {
+  launch_phases(call, team_program("cumsum.cu", "cumsum", call, tiling), tiling,
+                line_arguments(call, sweep, tiling));
+}
+
+void run_softmax(const Call& call, const Sweep& sweep, const Tiling& tiling, bool logarithm) {
+  launch_phases(call, team_program("softmax.cu", "softmax", call, tiling, logarithm), tiling,
+                line_arguments(call, sweep, tiling));
+}
+
+void run_norm(const Call& call, const Sweep& sweep, const Tiling& tiling,
+              const ops::NormCall& norm) {
+  const bool adds = norm.residual.defined();
+  const auto& steps = sweep.along[0].strides;
+  const NormArguments args{.y = call.output().data(),
+                           .x = norm.x.data(),
+                           .sum = adds ? call.output(1).data() : nullptr,
+                           .residual = norm.residual.data(),
+                           .weight = scalars_of(norm.weight),
+                           .bias = scalars_of(norm.bias),
+                           .eps = norm.eps,
+                           .share = 1 / static_cast<double>(sweep.along.count()),
+                           .steps = {steps[0], steps[1], steps[2], steps[3]},
+                           .teams = teams_of(call, sweep, tiling),
+                           .lines = walk_over<4>(sweep.lines)};
+  const auto dtype_or_x = [&](const Tensor& vector) {
+    return (vector.defined() ? vector : norm.x).dtype();
+  };
+  launch_phases(
+      call,
+      team_program("norm.cu", "norm", call, tiling, dtype_or_x(norm.weight), dtype_or_x(norm.bias),
+                   adds, norm.centred, norm.weight.defined(), norm.bias.defined()),
+      tiling, args);
+}
+
+}  // namespace
+
+void add_sweep_rows(Table& table) {
+  gpu::add_sweep_rows(
+      table, {Backend::cuda, team_shape, nullptr, run_reduce, run_cumsum, run_softmax, run_norm});
+}
+
+}  // namespace stoker::cuda
