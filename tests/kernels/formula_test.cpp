@@ -80,7 +80,7 @@ TEST_P(Formulas, GiveTheSameBitsOnTensorsLargerThanAnyCache) {
     const Tensor row = random_floats(device(), {4101}, 1, dtype);
     const Dims shape{3100, 4101};
     const Tensor x = copy(row.broadcast_to(shape));
-    EXPECT_TRUE(same_bits(gelu_erf(x), gelu_erf(row).broadcast_to(shape)));
+    EXPECT_TRUE(same_bits(tanh(x), tanh(row).broadcast_to(shape)));
     EXPECT_TRUE(same_bits(mul(x, row), mul(row, row).broadcast_to(shape)));
   }
 }

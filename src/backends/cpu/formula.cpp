@@ -16,6 +16,13 @@ bool is_square(const Node& step) {
   return step.primitive == Primitive::mul && step.operands[0] == step.operands[1];
 }
 
+int effort_of(Primitive primitive) {
+  using enum Primitive;
+  if (primitive == exp || primitive == sigmoid || primitive == normal_cdf) return 16;
+  if (primitive > exp && primitive <= pow) return 32;
+  return primitive == to_bf16 ? 6 : 1;
+}
+
 }  // namespace
 
 FormulaProgram::FormulaProgram(const expr::Graph& graph, DType compute,
@@ -39,9 +46,7 @@ void FormulaProgram::run(const Source* inputs, std::byte* out, std::int64_t coun
 }
 
 void FormulaProgram::emit(int code, int first, int second) {
-  const auto primitive = static_cast<Primitive>(code);
-  const bool transcendental = primitive >= Primitive::exp && primitive <= Primitive::normal_cdf;
-  effort_ += transcendental ? 16 : primitive == Primitive::to_bf16 ? 4 : 1;
+  effort_ += effort_of(static_cast<Primitive>(code));
   instructions_[length_++] = {
       static_cast<std::uint8_t>(code),
       {static_cast<std::uint8_t>(first), static_cast<std::uint8_t>(second)}};

@@ -107,10 +107,10 @@ class Mapping {
     });
   }
 
-  /// A function of one half has only 65,536 results, and looking one up costs about 20 steps.
+  /// A function of one half has only 65,536 results, and looking one up costs about 24 steps.
   [[nodiscard]] bool suits_a_table() const {
     return out_.numel() >= 1 << 21 && inputs_.size() == 1 && is_half(inputs_[0]->dtype()) &&
-           is_half(out_.dtype()) && program_.effort() >= 20;
+           is_half(out_.dtype()) && program_.effort() >= 24;
   }
 
   [[gnu::noinline]] void by_table() const {

@@ -20,6 +20,12 @@ DType computed_in(DType dtype) {
   return dtype == DType::u32 || dtype == DType::i64 ? DType::i64 : DType::i32;
 }
 
+SampleInput every_half(DType dtype) {
+  return {dtype, {1 << 16}, [dtype](Random&, std::int64_t index) {
+            return load(dtype, reinterpret_cast<const std::byte*>(&index));
+          }};
+}
+
 }  // namespace
 
 MapCall::MapCall(const Call& call)
@@ -87,11 +93,13 @@ Samples unary_samples(DType dtype, const experimental::AnyOptions& options) {
   // Where activations and exp overflow, ties, and arguments of sin that need many digits of pi.
   specials.insert(specials.end(), {20.625, -20.625, 88.5, -88.5, 100, -100, 709.5, -740, 0.5, -0.5,
                                    1.5, 2.5, 0x1p23L + 1, 355, 1e9, 0x1.f37c8ap95L, -1e300L});
-  return {{{batched(random_input(dtype, {5, 67}, 3))}, options},
-          {{wide_input(dtype, {4099})}, options},
-          {{fixed_input(dtype, {4 * std::ssize(specials) + 3}, specials)}, options},
-          {{random_input(dtype, {})}, options},
-          {{random_input(dtype, {3, 0})}, options}};
+  Samples samples{{{batched(random_input(dtype, {5, 67}, 3))}, options},
+                  {{wide_input(dtype, {4099})}, options},
+                  {{fixed_input(dtype, {4 * std::ssize(specials) + 3}, specials)}, options},
+                  {{random_input(dtype, {})}, options},
+                  {{random_input(dtype, {3, 0})}, options}};
+  if (is_half(dtype)) samples.push_back({{every_half(dtype)}, options});
+  return samples;
 }
 
 Samples elementwise_benchmarks(const std::vector<DType>& inputs,

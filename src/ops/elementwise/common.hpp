@@ -43,7 +43,8 @@ ErrorBound sixteen_ulps(const Signature& dtypes);
 
 /// Both signs and every magnitude, up to where exp overflows in f64.
 SampleInput wide_input(DType dtype, const Dims& shape);
-/// Calls on one input, with `options`. They leave out the 65,536 values of a half type.
+/// Calls on one input, with `options`. The third holds the special values, and for a half
+/// type the last holds all 65,536.
 Samples unary_samples(DType dtype, const experimental::AnyOptions& options = {});
 /// Dense inputs of these dtypes, few and many.
 Samples elementwise_benchmarks(const std::vector<DType>& inputs,

@@ -62,12 +62,6 @@ constexpr Entry kEntries[]{
 #include "stoker/ops/elementwise.def"
 };
 
-SampleInput every_half(DType dtype) {
-  return {dtype, {1 << 16}, [dtype](Random&, std::int64_t index) {
-            return load(dtype, reinterpret_cast<const std::byte*>(&index));
-          }};
-}
-
 SampleInput transformed(SampleInput input, Exact (*function)(Exact)) {
   input.draw = [function, draw = std::move(input.draw)](Random& random, std::int64_t index) {
     return function(draw(random, index));
@@ -113,10 +107,7 @@ Samples binary_samples(Domain domain, DType dtype) {
 }
 
 Samples samples_of(const Entry& entry, DType dtype) {
-  if (entry.arity() == 2) return binary_samples(entry.domain, dtype);
-  Samples samples = unary_samples(dtype);
-  if (is_half(dtype)) samples.push_back({{every_half(dtype)}});
-  return samples;
+  return entry.arity() == 2 ? binary_samples(entry.domain, dtype) : unary_samples(dtype);
 }
 
 void evaluate(const Entry& entry, Inputs inputs, Array& y) {

@@ -99,19 +99,30 @@ struct Block {
     }
   }
 
+  /// With `streams`, the array is aligned to a cache line.
   template <class Stored>
-  HWY_INLINE void write(std::byte* array, std::int64_t index, bool past_cache) {
-    if constexpr (kMeets<Stored> && hwy::IsSpecialFloat<Stored>()) {
-      STOKER_UNROLL
-      for (int i = 0; i < kVectors; i += 2) {
-        store(halves_from_f32<Stored>(vectors[i], vectors[i + 1]),
-              reinterpret_cast<std::uint16_t*>(array) + index + i * kLanes<T>, past_cache);
+  HWY_INLINE void write(std::byte* array, std::int64_t index, bool streams) {
+    const auto write_with = [&](auto put) STOKER_INLINE {
+      if constexpr (kMeets<Stored> && hwy::IsSpecialFloat<Stored>()) {
+        STOKER_UNROLL
+        for (int i = 0; i < kVectors; i += 2) {
+          put(halves_from_f32<Stored>(vectors[i], vectors[i + 1]),
+              reinterpret_cast<std::uint16_t*>(array) + index + i * kLanes<T>);
+        }
+      } else if constexpr (kMeets<Stored>) {
+        each([&](Vector<T>& v, std::int64_t at) STOKER_INLINE {
+          put(narrowed<Stored>(v), reinterpret_cast<Stored*>(array) + index + at);
+        });
       }
-    } else if constexpr (kMeets<Stored>) {
-      each([&](Vector<T>& v, std::int64_t at) STOKER_INLINE {
-        store(narrowed<Stored>(v), reinterpret_cast<Stored*>(array) + index + at, past_cache);
-      });
+    };
+    if constexpr (sizeof(Stored) * kLanes<T> >= 16) {
+      if (streams) {
+        write_with([]<class V>(V v, auto* to)
+                       STOKER_INLINE { hn::Stream(v, hn::DFromV<V>(), to); });
+        return;
+      }
     }
+    write_with([]<class V>(V v, auto* to) STOKER_INLINE { hn::StoreU(v, hn::DFromV<V>(), to); });
   }
 
   template <class V, class Stored = hn::TFromV<V>>
@@ -146,7 +157,7 @@ struct Block {
   Vector<T> vectors[kVectors];
 };
 
-/// `count` is a whole number of blocks, and an input that repeats is a block of its element. The
+/// `count` is one or more whole blocks, and an input that repeats is a block of its element. The
 /// first slot is the machine's own.
 template <class T>
 HWY_NOINLINE void run_blocks(const FormulaProgram& program, const Source* inputs, std::byte* out,
@@ -154,71 +165,72 @@ HWY_NOINLINE void run_blocks(const FormulaProgram& program, const Source* inputs
   using enum Primitive;
   const Instruction* const first = program.instructions().data();
   typename Block<T>::Slot& scratch = *slots++;
+  const bool streams = past_cache && reinterpret_cast<std::uintptr_t>(out) % 64 == 0;
   Block<T> block{};
   std::int64_t index = 0;
-  for (const Instruction* next = first; index < count;) {
-    const auto [code, operands] = *next++;
-    auto& b = slots[operands[0]];
-    auto& c = slots[operands[1]];
-    const auto finish = [&]<class Stored>(Stored) STOKER_INLINE {
-      block.template write<Stored>(out, index, past_cache);
-      index += Block<T>::kCount;
-      next = first;
-    };
+  // A step is eight instructions, so this loop must add few: each case decodes only what it needs.
+  for (const Instruction* next = first;;) {
+    const Instruction* now = next++;
+    const auto b = [&]() STOKER_INLINE -> auto& { return slots[now->operands[0]]; };
+    const auto c = [&]() STOKER_INLINE -> auto& { return slots[now->operands[1]]; };
     // clang-format off
-    switch (code) {
-      case Instruction::recall: block.recall(b); break;
-      case Instruction::keep: block.keep(b); break;
-      case Instruction::square: block.each([](Vector<T>& v, std::int64_t) STOKER_INLINE { v = v * v; }); break;
+    switch (now->code) {
+      case Instruction::recall: block.recall(b()); continue;
+      case Instruction::keep: block.keep(b()); continue;
+      case Instruction::square: block.each([](Vector<T>& v, std::int64_t) STOKER_INLINE { v = v * v; }); continue;
 
-      case code_of(add): block.template step<add>(b, c, scratch); break;
-      case code_of(sub): block.template step<sub>(b, c, scratch); break;
-      case code_of(mul): block.template step<mul>(b, c, scratch); break;
-      case code_of(fma): block.template step<fma>(b, c, scratch); break;
-      case code_of(neg): block.template step<neg>(b, c, scratch); break;
-      case code_of(abs): block.template step<abs>(b, c, scratch); break;
-      case code_of(relu): block.template step<relu>(b, c, scratch); break;
-      case code_of(less): block.template step<less>(b, c, scratch); break;
-      case code_of(select): block.template step<select>(b, c, scratch); break;
-      case code_of(minimum): block.template step<minimum>(b, c, scratch); break;
-      case code_of(maximum): block.template step<maximum>(b, c, scratch); break;
-      case code_of(sigmoid): block.template step<sigmoid>(b, c, scratch); break;
-      case code_of(normal_cdf): block.template step<normal_cdf>(b, c, scratch); break;
-      case code_of(to_bf16): block.template step<to_bf16>(b, c, scratch); break;
+      case code_of(add): block.template step<add>(b(), c(), scratch); continue;
+      case code_of(sub): block.template step<sub>(b(), c(), scratch); continue;
+      case code_of(mul): block.template step<mul>(b(), c(), scratch); continue;
+      case code_of(fma): block.template step<fma>(b(), c(), scratch); continue;
+      case code_of(neg): block.template step<neg>(b(), c(), scratch); continue;
+      case code_of(abs): block.template step<abs>(b(), c(), scratch); continue;
+      case code_of(relu): block.template step<relu>(b(), c(), scratch); continue;
+      case code_of(less): block.template step<less>(b(), c(), scratch); continue;
+      case code_of(select): block.template step<select>(b(), c(), scratch); continue;
+      case code_of(minimum): block.template step<minimum>(b(), c(), scratch); continue;
+      case code_of(maximum): block.template step<maximum>(b(), c(), scratch); continue;
+      case code_of(exp): block.template step<exp>(b(), c(), scratch); continue;
+      case code_of(sigmoid): block.template step<sigmoid>(b(), c(), scratch); continue;
+      case code_of(normal_cdf): block.template step<normal_cdf>(b(), c(), scratch); continue;
+      case code_of(to_bf16): block.template step<to_bf16>(b(), c(), scratch); continue;
 
-      case uniform(add): block.template uniform_step<add>(b, c); break;
-      case uniform(sub): block.template uniform_step<sub>(b, c); break;
-      case uniform(mul): block.template uniform_step<mul>(b, c); break;
-      case uniform(fma): block.template uniform_step<fma>(b, c); break;
-      case uniform(less): block.template uniform_step<less>(b, c); break;
-      case uniform(less_equal): block.template uniform_step<less_equal>(b, c); break;
-      case uniform(equal): block.template uniform_step<equal>(b, c); break;
-      case uniform(select): block.template uniform_step<select>(b, c); break;
-      case uniform(minimum): block.template uniform_step<minimum>(b, c); break;
-      case uniform(maximum): block.template uniform_step<maximum>(b, c); break;
+      case uniform(add): block.template uniform_step<add>(b(), c()); continue;
+      case uniform(sub): block.template uniform_step<sub>(b(), c()); continue;
+      case uniform(mul): block.template uniform_step<mul>(b(), c()); continue;
+      case uniform(fma): block.template uniform_step<fma>(b(), c()); continue;
+      case uniform(less): block.template uniform_step<less>(b(), c()); continue;
+      case uniform(less_equal): block.template uniform_step<less_equal>(b(), c()); continue;
+      case uniform(equal): block.template uniform_step<equal>(b(), c()); continue;
+      case uniform(select): block.template uniform_step<select>(b(), c()); continue;
+      case uniform(minimum): block.template uniform_step<minimum>(b(), c()); continue;
+      case uniform(maximum): block.template uniform_step<maximum>(b(), c()); continue;
 
-      case reading(dtype_of<T>()): block.template read<T>(inputs[operands[0]], index); break;
-      case reading(DType::f16): block.template read<hwy::float16_t>(inputs[operands[0]], index); break;
-      case reading(DType::bf16): block.template read<hwy::bfloat16_t>(inputs[operands[0]], index); break;
-      case reading(DType::u8): block.template read<std::uint8_t>(inputs[operands[0]], index); break;
-      case reading(DType::i8): block.template read<std::int8_t>(inputs[operands[0]], index); break;
-      case reading(DType::i16): block.template read<std::int16_t>(inputs[operands[0]], index); break;
-      case reading(DType::u32): block.template read<std::uint32_t>(inputs[operands[0]], index); break;
-      case reading(DType::boolean): block.template read<std::uint8_t, true>(inputs[operands[0]], index); break;
+      case reading(dtype_of<T>()): block.template read<T>(inputs[now->operands[0]], index); continue;
+      case reading(DType::f16): block.template read<hwy::float16_t>(inputs[now->operands[0]], index); continue;
+      case reading(DType::bf16): block.template read<hwy::bfloat16_t>(inputs[now->operands[0]], index); continue;
+      case reading(DType::u8): block.template read<std::uint8_t>(inputs[now->operands[0]], index); continue;
+      case reading(DType::i8): block.template read<std::int8_t>(inputs[now->operands[0]], index); continue;
+      case reading(DType::i16): block.template read<std::int16_t>(inputs[now->operands[0]], index); continue;
+      case reading(DType::u32): block.template read<std::uint32_t>(inputs[now->operands[0]], index); continue;
+      case reading(DType::boolean): block.template read<std::uint8_t, true>(inputs[now->operands[0]], index); continue;
 
-      case writing(dtype_of<T>()): finish(T{}); break;
-      case writing(DType::f16): finish(hwy::float16_t{}); break;
-      case writing(DType::bf16): finish(hwy::bfloat16_t{}); break;
-      case writing(DType::i16): finish(std::int16_t{}); break;
-      case writing(DType::u32): finish(std::uint32_t{}); break;
+      case writing(dtype_of<T>()): block.template write<T>(out, index, streams); break;
+      case writing(DType::f16): block.template write<hwy::float16_t>(out, index, streams); break;
+      case writing(DType::bf16): block.template write<hwy::bfloat16_t>(out, index, streams); break;
+      case writing(DType::i16): block.template write<std::int16_t>(out, index, streams); break;
+      case writing(DType::u32): block.template write<std::uint32_t>(out, index, streams); break;
       case writing(DType::u8):
       case writing(DType::i8):
-      case writing(DType::boolean): finish(std::uint8_t{}); break;
+      case writing(DType::boolean): block.template write<std::uint8_t>(out, index, streams); break;
         // clang-format on
 
       // The others would swell this loop, and gain less by staying in registers.
-      default: block.call(static_cast<Primitive>(code), b, c, scratch);
+      default: block.call(static_cast<Primitive>(now->code), b(), c(), scratch); continue;
     }
+    index += Block<T>::kCount;
+    if (index == count) return;
+    next = first;
   }
 }
 
@@ -253,7 +265,7 @@ void run(const FormulaProgram& program, const Source* inputs, std::byte* out, st
     sources[i].data = spare_for(i);
   }
   const std::int64_t whole = count - count % Block<T>::kCount;
-  run_blocks<T>(program, sources.data(), out, whole, past_cache, slots);
+  if (whole > 0) run_blocks<T>(program, sources.data(), out, whole, past_cache, slots);
   if (whole == count) return;
 
   // The last block is padded with the first element, by which an integer can be divided.
