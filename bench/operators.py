@@ -6,10 +6,11 @@ On a GPU the peer is the faster of eager PyTorch and torch.compile. Every result
 
 import argparse
 import json
+import math
 import multiprocessing
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,10 @@ class Result:
     dtype: str
     large: bool
     bytes_moved: int
-    seconds: dict[str, float]  # Of each device, and of "eager" and "compiled".
+    seconds: dict[str, float]  # Of each device, of "eager" and "compiled", and of "ceiling".
+
+    def __str__(self) -> str:
+        return f"{self.name}, {self.dtype}, {'large' if self.large else 'small'}"
 
     def ratio(self, device: str) -> float:
         best = min(self.seconds[name] for name in ("eager", "compiled") if name in self.seconds)
@@ -83,6 +87,10 @@ class Trial:
             compiled = torch.compile(scope["call"], dynamic=False)
             compiled(*sets["torch"][0])
             self._contenders["compiled"] = peer(compiled, sets["torch"], devices[0])
+        if large and devices[0] == "cpu":
+            # A shared CPU's bandwidth drifts, so its ceiling takes turns with each case.
+            copied = data.sets("x", large_shape("cpu"), "f32")["cpu"]
+            self._contenders["ceiling"] = ours(stoker.ops.copy, copied, "cpu")
         inputs = sets["torch"][0]
         read = [x for letter, x in zip(case.operands, inputs, strict=True) if letter != "d"]
         self._bytes = sum(x.nbytes for x in [*read, case.peer(*inputs)])
@@ -172,33 +180,38 @@ def time_tiny_add(device: str) -> str:
     )
 
 
+def geometric_mean(ratios: Iterable[float]) -> float:
+    return statistics.geometric_mean(min(ratio, RATIO_CAP) for ratio in ratios)
+
+
 def report(results: list[Result], devices: list[str]) -> Iterator[str]:
-    ceiling = max(
-        r.rate(name) for r in results if r.name == "copy" and r.large for name in r.seconds
-    )
     main, *others = devices
     names = [name for name in (*devices, "eager", "compiled") if name in results[0].seconds]
-    yield f"{'case':27}{'':11}" + "".join(f"{name:>10}" for name in names) + "  ratio  of copy"
+    copy = next(r for r in results if r.name == "copy" and r.large)
+    ceiling = max(copy.rate(name) for name in names)
+
+    def share(r: Result) -> float:
+        if "ceiling" not in r.seconds:
+            return r.rate(main) / ceiling
+        return r.rate(main) * r.seconds["ceiling"] / (8 * math.prod(large_shape(main)))
+
+    yield f"{'case':40}" + "".join(f"{name:>10}" for name in names) + "  ratio  of copy"
     for r in results:
         times = "".join(f"{r.seconds[name] * 1e6:10.1f}" for name in names)
-        share = f"{r.rate(main) / ceiling:9.0%}" if r.large else ""
-        size = "large" if r.large else "small"
-        yield f"{r.name:27}{r.dtype:5}{size:6}{times}{r.ratio(main):7.2f}{share}"
-
+        yield f"{r!s:40}{times}{r.ratio(main):7.2f}" + (f"{share(r):9.0%}" if r.large else "")
     yield f"\nTimes are in microseconds. The fastest copy moves {ceiling / 1e9:.0f} GB/s."
+
     listed = [r for r in results if r.name in IN_MEAN] or results
-    mean = statistics.geometric_mean(min(r.ratio(main), RATIO_CAP) for r in listed)
+    mean = geometric_mean(r.ratio(main) for r in listed)
     yield f"{main}: {mean:.2f} times PyTorch, as the geometric mean of {len(listed)} cases"
-    below_ceiling = [r for r in results if not r.large or r.rate(main) < 0.9 * ceiling]
-    worst = min(below_ceiling, key=lambda r: r.ratio(main))
-    yield f"{main}: at worst {worst.ratio(main):.2f} times PyTorch, in {worst.name}, {worst.dtype}"
-    slowest = min((r for r in results if r.large), key=lambda r: r.rate(main))
-    share = f"{slowest.rate(main) / ceiling:.0%}"
-    yield f"{main}: at worst {share} of copy, in {slowest.name}, {slowest.dtype}"
+    worst = min((r for r in results if not r.large or share(r) < 0.9), key=lambda r: r.ratio(main))
+    yield f"{main}: at worst {worst.ratio(main):.2f} times PyTorch, in {worst}"
+    large = [r for r in listed if r.large]
+    least = min(large, key=share)
+    mean = geometric_mean(map(share, large))
+    yield f"{main}: its large cases reach {mean:.0%} of copy, and {share(least):.0%} in {least}"
     for device in others:
-        mean = statistics.geometric_mean(
-            min(r.seconds[main] / r.seconds[device], RATIO_CAP) for r in listed
-        )
+        mean = geometric_mean(r.seconds[main] / r.seconds[device] for r in listed)
         yield f"{device}: {mean:.2f} times {main}, as the same mean"
 
 
