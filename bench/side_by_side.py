@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import stoker
 
@@ -92,7 +93,7 @@ def race(
 
 
 def to_torch(tensor: stoker.Tensor) -> torch.Tensor:
-    return torch.from_dlpack(tensor.to("cpu"))
+    return from_dlpack(tensor.to("cpu"))
 
 
 def check(actual: stoker.Tensor, expected: torch.Tensor, tolerance: float) -> None:
