@@ -1,4 +1,5 @@
-// Any dtype to any other, by integer arithmetic alone: exact on every device, with or without f64.
+// Any dtype to any other, exactly on every device, with or without f64. What an f32 holds goes
+// through one, and the rest is integer arithmetic.
 #include "common.glsl"
 
 const int FINITE = 0, INFINITE = 1, NOT_A_NUMBER = 2;
@@ -75,11 +76,42 @@ uint64_t encode_integer(Number x, int type) {
   return x.negative ? 0 - min(magnitude, sign) : min(magnitude, sign - 1);
 }
 
+// For f32, and the dtypes of fewer bytes.
+float decode_as_f32(uint bits, int type) {
+  if (type == BOOL) return float(bits != 0);
+  if (is_integer(type)) return float(int(as_integer(bits, type)));
+  if (type != F8E4M3) return type == F32 ? uintBitsToFloat(bits) : widen_halves(bits, type).x;
+  const uint half_bits = (bits & 0x7fu) == 0x7fu ? 0x7fffu : (bits & 0x7fu) << 7;
+  return unpackHalf2x16(half_bits | (bits & 0x80u) << 8).x * 256;
+}
+
+uint f32_to_f8e4m3(float value, bool saturate) {
+  const uint bits = floatBitsToUint(value);
+  const uint magnitude = bits & 0x7fffffffu;
+  const uint normal = (magnitude - (120u << 23) + 0x7ffffu + (magnitude >> 20 & 1u)) >> 20;
+  const uint code = mix(normal, uint(roundEven(abs(value) * 512)), magnitude < 121u << 23);
+  return min(code, saturate && magnitude <= 0x7f800000u ? 0x7eu : 0x7fu) | (bits >> 24 & 0x80u);
+}
+
+// To an integer of up to 32 bits. An f32 holds the first number past its range, but not the last.
+Index f32_to_integer(float value, int type) {
+  const uint highest = ~0u >> (32 - 8 * size_of(type) + int(is_signed(type)));
+  const float past = float(highest / 2 + 1) * 2;
+  const float whole = isnan(value) ? 0 : max(value, is_signed(type) ? -past : 0);
+  return value >= past ? Index(highest) : type == U32 ? Index(uint(whole)) : Index(int(whole));
+}
+
 uint64_t convert_bits(uint64_t bits, int from, int to, bool saturate) {
   if (from == to) return bits;
   if (is_integer(from) && is_integer(to)) return uint64_t(as_integer(bits, from));
+  if (to == BOOL) return uint64_t((is_integer(from) ? bits : bits & (sign_bit(from) - 1)) != 0);
+  if ((size_of(from) < 4 || from == F32) && size_of(to) < 8) {
+    const float value = decode_as_f32(uint(bits), from);
+    if (is_integer(to)) return uint64_t(f32_to_integer(value, to));
+    if (to == F8E4M3) return f32_to_f8e4m3(value, saturate);
+    return to == F32 ? floatBitsToUint(value) : narrow_to_half(value, to);
+  }
   Number x = decode_number(bits, from);
-  if (to == BOOL) return uint64_t(x.kind != FINITE || x.mantissa != 0);
   if (is_integer(to)) return encode_integer(x, to);
   if (size_of(to) < 4) x = decode_number(encode_float(x, F32, false), F32);
   return encode_float(x, to, saturate);
