@@ -36,6 +36,10 @@ struct MapCall {
   bool fused;  ///< It is a fused_expr, and not a single operator.
 };
 
+/// The formula of a cast that is one, from f32, a half or bool to another of the first two kinds.
+/// Else null.
+const Formula* cast_formula(DType from, DType to);
+
 /// For references.
 experimental::Exact exact_result(const Formula& formula,
                                  std::span<const experimental::Exact> inputs);

@@ -42,13 +42,9 @@ bool needs_no_rounding(const expr::Graph& graph) {
 }
 
 std::optional<Chain> chain_of_cast(const Call& call) {
-  static const Formula kIdentity = fuse([](const Expr& x) { return x; });
-  const auto in_f32 = [](DType dtype) { return dtype == DType::f32 || is_half(dtype); };
-  const Tensor& x = call.input(0);
-  if (!in_f32(call.output().dtype()) || !(in_f32(x.dtype()) || x.dtype() == DType::boolean)) {
-    return std::nullopt;
-  }
-  return Chain{kIdentity, {x}, DType::f32, call.contract};
+  const Formula* formula = ops::cast_formula(call.input(0).dtype(), call.output().dtype());
+  if (formula == nullptr) return std::nullopt;
+  return Chain{*formula, {call.input(0)}, DType::f32, call.contract};
 }
 
 std::optional<Chain> chain_of(const Step& step) {
@@ -97,6 +93,7 @@ std::optional<Chain> join(const Chain& first, const Tensor& link, const Chain& s
 
   both.formula = Formula(both.inputs.size(), [&](std::span<const Expr> x) {
     std::vector<Expr> arguments;
+    arguments.reserve(Formula::kMaxInputs);
     for (const Tensor& input : first.inputs) arguments.push_back(x[number_of(input)]);
     Expr passed = substitute(early, arguments);
     if (rounds && is_half(link.dtype()) && !first.exact) {
@@ -231,6 +228,7 @@ void add_joined_step(std::deque<Step>& steps, const Chain& chain, const Call& la
            candidate->dtypes[0] == chain.compute && candidate->op == op.name;
   });
   std::vector<const Tensor*> inputs;
+  inputs.reserve(chain.inputs.size());
   for (const Tensor& input : chain.inputs) inputs.push_back(&input);
   const ops::FusedOptions options{chain.formula, chain.compute};
   steps.emplace_back(*row, Call{&op, last.device, inputs, last.outputs, &options, chain.contract},

@@ -59,10 +59,8 @@ void run_formula(const Call& call) {
 void run_cast(const Call& call) {
   const Tensor& x = call.input(0);
   const Tensor& out = call.output();
-  const auto in_f32 = [](const Tensor& t) { return t.dtype() == DType::f32 || is_half(t.dtype()); };
-  if (x.dtype() != out.dtype() && in_f32(x) && in_f32(out)) {
-    static const Formula kIdentity = fuse([](const Expr& value) { return value; });
-    const FormulaProgram program(kIdentity.graph(), DType::f32, std::array{x.dtype()}, out.dtype());
+  if (const Formula* formula = ops::cast_formula(x.dtype(), out.dtype())) {
+    const FormulaProgram program(formula->graph(), DType::f32, std::array{x.dtype()}, out.dtype());
     map_tensors(call, program);
     return;
   }

@@ -37,7 +37,7 @@ FormulaProgram::FormulaProgram(const expr::Graph& graph, DType compute,
     for (const int operand : std::span(node.operands).first(count)) ++uses_[operand];
   }
   bring(static_cast<int>(graph.nodes.size()) - 1);
-  emit(Instruction::write + static_cast<int>(out));
+  emit(Instruction::kWrite + static_cast<int>(out));
 }
 
 void FormulaProgram::run(const Source* inputs, std::byte* out, std::int64_t count,
@@ -61,10 +61,11 @@ void FormulaProgram::bring(int node) {
   if (in_register_ == node) return;
   const Node& step = graph_.nodes[node];
   if (slot_of_[node] >= 0 || is_fixed(node)) {
-    emit(Instruction::recall, park(node));
+    emit(Instruction::kRecall, park(node));
   } else if (step.primitive == Primitive::input) {
     // As often as needed, since keeping it would queue stores behind those to memory.
-    emit(Instruction::read + static_cast<int>(input_types_.at(step.operands[0])), step.operands[0]);
+    emit(Instruction::kRead + static_cast<int>(input_types_.at(step.operands[0])),
+         step.operands[0]);
   } else {
     compute(step);
     in_register_ = node;
@@ -78,7 +79,7 @@ void FormulaProgram::compute(const Node& step) {
   auto [a, b, c] = step.operands;
   if (is_square(step)) {
     bring(a);
-    emit(Instruction::square);
+    emit(Instruction::kSquare);
     return;
   }
   // The longer chain stays in the register, and a constant in its slot.
@@ -93,7 +94,7 @@ void FormulaProgram::compute(const Node& step) {
   const int third = has_slots ? park(c) : 0;
   bring(a);
   const bool uniform = has_slots && is_fixed(b) && is_fixed(c) && primitive <= Primitive::maximum;
-  emit((uniform ? Instruction::uniform : 0) + static_cast<int>(primitive), second, third);
+  emit((uniform ? Instruction::kUniform : 0) + static_cast<int>(primitive), second, third);
 }
 
 int FormulaProgram::park(int node) {
@@ -107,7 +108,7 @@ int FormulaProgram::park(int node) {
                                                ? expr::bits_in(compute_, constant)
                                                : parameter_bits_[operands[0]]};
   } else {
-    emit(Instruction::keep, slot);
+    emit(Instruction::kKeep, slot);
   }
   return slot_of_[node] = slot;
 }

@@ -15,15 +15,14 @@ namespace stoker::cpu {
 struct Instruction {
   /// The primitives have their own numbers. Each takes its first operand from the register and the
   /// others from slots, and leaves its result in the register.
-  enum Code : std::uint8_t {
-    recall = static_cast<std::uint8_t>(expr::Primitive::to_bf16) + 1,
-    keep,
-    square,
-    read,  ///< Plus a dtype's number: an input.
-    write = read + static_cast<std::uint8_t>(DType::boolean) + 1,  ///< Likewise: the output.
-    /// Plus a primitive from `add` to `maximum` whose slots hold constants, which it loads once.
-    uniform = write + static_cast<std::uint8_t>(DType::boolean) + 1,
-  };
+  static constexpr int kRecall = static_cast<int>(expr::Primitive::to_bf16) + 1;
+  static constexpr int kKeep = kRecall + 1;
+  static constexpr int kSquare = kKeep + 1;
+  /// Plus a dtype's number: reads an input, and writes the output.
+  static constexpr int kRead = kSquare + 1;
+  static constexpr int kWrite = kRead + static_cast<int>(DType::boolean) + 1;
+  /// Plus a primitive from `add` to `maximum` whose slots hold constants, which it loads once.
+  static constexpr int kUniform = kWrite + static_cast<int>(DType::boolean) + 1;
 
   std::uint8_t code;
   std::array<std::uint8_t, 2> operands;  ///< Slots, or the number of an input.

@@ -52,6 +52,12 @@ DType MapCall::type_of(const Tensor& operand) const {
   return bound.moves_bits ? integer_of_size(operand.dtype()) : operand.dtype();
 }
 
+const Formula* cast_formula(DType from, DType to) {
+  static const Formula identity = fuse([](const Expr& x) { return x; });
+  const auto in_f32 = [](DType dtype) { return dtype == DType::f32 || is_half(dtype); };
+  return from != to && in_f32(to) && (in_f32(from) || from == DType::boolean) ? &identity : nullptr;
+}
+
 Dims broadcast_of_inputs(const Call& call) {
   Dims shape = call.input(0).shape();
   for (const Tensor* input : call.inputs.subspan(1)) {

@@ -59,13 +59,13 @@ DType dtype_of_x(const Call& call) {
 }
 
 BoundFormula affine_formula(const Call& call) {
-  static const Formula kFormula = fuse([](const Expr& x) {
+  static const Formula formula = fuse([](const Expr& x) {
     return traced(Primitive::fma, x, given_at_launch(0), given_at_launch(1));
   });
   const auto& [scale, shift] = call.options<AffineOptions>();
   expect_whole("scale", scale, dtype_of_x(call));
   expect_whole("shift", shift, dtype_of_x(call));
-  return {kFormula, {scale, shift}};
+  return {formula, {scale, shift}};
 }
 
 void reference_affine(Inputs inputs, const void* options, Outputs outputs) {
@@ -153,24 +153,24 @@ Expr repeated_product(const Expr& x, std::int64_t n) {
 BoundFormula pow_int_formula(const Call& call) {
   // Each multiplication adds half an ULP, which the later squarings double.
   static constexpr std::int64_t kMostMultiplied = 8;
-  static const std::vector<Formula> kProducts = [] {
-    std::vector<Formula> products;
+  static const std::vector<Formula> products = [] {
+    std::vector<Formula> all;
     for (std::int64_t n = -kMostMultiplied; n <= kMostMultiplied; ++n) {
-      products.push_back(fuse([n](const Expr& x) { return repeated_product(x, n); }));
+      all.push_back(fuse([n](const Expr& x) { return repeated_product(x, n); }));
     }
-    return products;
+    return all;
   }();
-  static const Formula kPower = fuse([](const Expr& x) { return pow(x, given_at_launch(0)); });
-  static const Formula kTwoPowers =
+  static const Formula power = fuse([](const Expr& x) { return pow(x, given_at_launch(0)); });
+  static const Formula two_powers =
       fuse([](const Expr& x) { return pow(x, given_at_launch(0)) * pow(x, given_at_launch(1)); });
 
   const std::optional<std::int64_t>& option = call.options<PowIntOptions>().n;
   require(option.has_value(), "the option `n` is required");
   const std::int64_t n = *option;
   require(std::in_range<std::int32_t>(n), "n must be within the range of i32, got {}", n);
-  if (std::abs(n) <= kMostMultiplied) return {kProducts[n + kMostMultiplied]};
-  if (std::abs(n) <= 1 << 24) return {kPower, {n}};
-  return {kTwoPowers, {n / 256 * 256, n % 256}};  // An f32 holds each part exactly.
+  if (std::abs(n) <= kMostMultiplied) return {products[n + kMostMultiplied]};
+  if (std::abs(n) <= 1 << 24) return {power, {n}};
+  return {two_powers, {n / 256 * 256, n % 256}};  // An f32 holds each part exactly.
 }
 
 Samples pow_int_samples(const Signature& dtypes) {

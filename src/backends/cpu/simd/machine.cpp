@@ -24,9 +24,9 @@ constexpr int kVectors = 8;
 constexpr std::size_t kPrefetchBytes = 4096;
 
 constexpr int code_of(Primitive primitive) { return static_cast<int>(primitive); }
-constexpr int uniform(Primitive primitive) { return Instruction::uniform + code_of(primitive); }
-constexpr int reading(DType dtype) { return Instruction::read + static_cast<int>(dtype); }
-constexpr int writing(DType dtype) { return Instruction::write + static_cast<int>(dtype); }
+constexpr int uniform(Primitive primitive) { return Instruction::kUniform + code_of(primitive); }
+constexpr int reading(DType dtype) { return Instruction::kRead + static_cast<int>(dtype); }
+constexpr int writing(DType dtype) { return Instruction::kWrite + static_cast<int>(dtype); }
 
 /// The machine's register.
 template <class T>
@@ -175,9 +175,9 @@ HWY_NOINLINE void run_blocks(const FormulaProgram& program, const Source* inputs
     const auto c = [&]() STOKER_INLINE -> auto& { return slots[now->operands[1]]; };
     // clang-format off
     switch (now->code) {
-      case Instruction::recall: block.recall(b()); continue;
-      case Instruction::keep: block.keep(b()); continue;
-      case Instruction::square: block.each([](Vector<T>& v, std::int64_t) STOKER_INLINE { v = v * v; }); continue;
+      case Instruction::kRecall: block.recall(b()); continue;
+      case Instruction::kKeep: block.keep(b()); continue;
+      case Instruction::kSquare: block.each([](Vector<T>& v, std::int64_t) STOKER_INLINE { v = v * v; }); continue;
 
       case code_of(add): block.template step<add>(b(), c(), scratch); continue;
       case code_of(sub): block.template step<sub>(b(), c(), scratch); continue;

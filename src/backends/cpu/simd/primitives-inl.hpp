@@ -171,6 +171,7 @@ HWY_INLINE V keeping_nan(V extreme, V a, V b) {
 
 /// Operands that the primitive does not take are ignored.
 template <expr::Primitive kPrimitive, class V, class T = hn::TFromV<V>>
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): a table, with a line for each
 HWY_INLINE V evaluate(V a, V b, V c) {
   using P = expr::Primitive;
   const V zero = splat<T>(0);
