@@ -10,7 +10,7 @@ import math
 import multiprocessing
 import statistics
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,17 @@ def check_case(case: Case, dtype: str, sets: dict[str, list[list[Any]]]) -> None
             check(actual.slice(0, first, end), expected[first:end], tolerance)
 
 
+def compile_alone(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.compile keeps its kernels by code object, and goes back to eager after eight for one."""
+
+    def call(*operands: Any) -> Any:
+        return function(*operands)
+
+    call.__code__ = call.__code__.replace()
+    torch._dynamo.config.fail_on_recompile_limit_hit = True
+    return torch.compile(call, dynamic=False)
+
+
 class Trial:
     """A case with one dtype and size. It is compiled and checked as it is made."""
 
@@ -81,10 +92,7 @@ class Trial:
         }
         self._contenders["eager"] = peer(case.peer, sets["torch"], devices[0])
         if devices[0] != "cpu":
-            # Each needs a code object of its own, or a call would pass the others' guards first.
-            scope = {"function": case.peer}
-            exec("def call(*operands): return function(*operands)", scope)
-            compiled = torch.compile(scope["call"], dynamic=False)
+            compiled = compile_alone(case.peer)
             compiled(*sets["torch"][0])
             self._contenders["compiled"] = peer(compiled, sets["torch"], devices[0])
         if large and devices[0] == "cpu":
@@ -116,7 +124,9 @@ def work(options: argparse.Namespace, number: int, ready: Any, turn: Any, result
         trials = [Trial(*each, options.devices, data) for each in wanted[number * share :][:share]]
         ready.wait()
         with turn:
-            results.put([trial.time() for trial in trials])
+            timed = [trial.time() for trial in trials]
+        ready.wait()  # A process that ends frees its memory, which would disturb the others.
+        results.put(timed)
     except BaseException:
         ready.abort()
         results.put(None)
