@@ -70,7 +70,7 @@ def check_case(case: Case, dtype: str, sets: dict[str, list[list[Any]]]) -> None
 
 
 def compile_alone(function: Callable[..., Any]) -> Callable[..., Any]:
-    """torch.compile keeps its kernels by code object, and goes back to eager after eight for one."""
+    """torch.compile keeps kernels by code object, and goes back to eager after eight for one."""
 
     def call(*operands: Any) -> Any:
         return function(*operands)

@@ -1,6 +1,8 @@
 """How arguments reach an operator, how bad ones are refused, and capture."""
 
 import inspect
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -152,3 +154,14 @@ def test_an_exception_ends_a_capture():
     with pytest.raises(stoker.Error, match="capture that failed"):
         results[0].numpy()
     np.testing.assert_array_equal(ops.neg(X).numpy(), -X)
+
+
+@pytest.mark.in_software_too
+def test_a_program_may_end_while_its_device_is_at_work(device):
+    program = f"""
+import random, stoker
+x = stoker.tensor([[1.0] * 512] * 512, device="{device}")
+for _ in range(4):
+    stoker.ops.fused_expr(stoker.ops.matmul(x, x), expr=f"tanh(add(x0, {{random.random()}}))")
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=120, check=False).returncode == 0

@@ -1,5 +1,7 @@
 #include "backends/vulkan/backend.hpp"
 
+#include <unistd.h>
+
 #include <map>
 #include <mutex>
 #include <utility>
@@ -9,6 +11,38 @@
 #include "core/fail.hpp"
 
 namespace stoker::vulkan {
+namespace {
+
+/// A GPU stays open, with its pipelines, for as long as the process lives.
+struct Opened {
+  std::mutex mutex;
+  std::map<int, std::shared_ptr<Gpu>> gpus;
+};
+
+Opened& opened() {
+  static Opened& all = *new Opened;
+  return all;
+}
+
+/// A driver whose threads are still at work may crash once its own statics are destroyed.
+class WaitAtExit {
+ public:
+  ~WaitAtExit() {
+    if (getpid() != process_) return;  // A child of fork has none of those threads.
+    const std::scoped_lock lock(opened().mutex);
+    for (const auto& [index, gpu] : opened().gpus) {
+      try {
+        if (gpu) gpu->queue.finish();
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a lost device is idle
+      }
+    }
+  }
+
+ private:
+  pid_t process_ = getpid();
+};
+
+}  // namespace
 
 std::vector<DeviceInfo> devices() {
   try {
@@ -22,12 +56,12 @@ std::vector<DeviceInfo> devices() {
 }
 
 std::shared_ptr<experimental::DeviceInterface> open(const DeviceInfo& info, DeviceOptions options) {
-  // A GPU stays open, with its pipelines, for as long as the process lives.
-  static std::mutex mutex;
-  static auto& opened = *new std::map<int, std::shared_ptr<Gpu>>;
-  const std::scoped_lock lock(mutex);
-  std::shared_ptr<Gpu>& gpu = opened[info.index];
+  const std::scoped_lock lock(opened().mutex);
+  std::shared_ptr<Gpu>& gpu = opened().gpus[info.index];
   if (!gpu) gpu = std::make_shared<Gpu>(adapters().at(info.index));
+  static const WaitAtExit wait;
+  // The exiting thread's own variables go first, even before the statics that a driver makes later.
+  if (gettid() == getpid()) thread_local const WaitAtExit wait_sooner;
   options.threads = 1;
   return std::make_shared<VulkanDevice>(gpu, std::move(options));
 }
