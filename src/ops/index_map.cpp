@@ -4,7 +4,6 @@
 #include <cstdlib>
 #include <limits>
 
-#include "core/dtypes.hpp"
 #include "core/layout.hpp"
 #include "core/left_out.hpp"
 #include "ops/exact.hpp"
@@ -126,6 +125,26 @@ IndexMap over_output(const Call& call) {
   return map;
 }
 
+/// Gathering down the columns of a large matrix reads all over it. Taken in slabs of columns, what
+/// it reads stays in cache.
+IndexMap plan_gather(const Call& call) {
+  constexpr std::int64_t kSlab = 256;
+  IndexMap map = over_output<gather>(call);
+  Axis& columns = map.axes().back();
+  if (map.rank == 1 || map.lookup.last < kSlab || columns.from_step != 1 ||
+      columns.extent <= kSlab || columns.extent % kSlab != 0)
+    return map;
+  const std::int64_t count = columns.extent / kSlab;
+  columns.extent = columns.length = kSlab;
+  map.all_axes[map.rank++] = {.extent = count,
+                              .to_step = kSlab * columns.to_step,
+                              .from_step = kSlab,
+                              .index_step = kSlab * columns.index_step,
+                              .length = count};
+  std::ranges::rotate(map.axes(), map.axes().end() - 1);
+  return map;
+}
+
 IndexMap plan_fill(const Call& call) {
   IndexMap map(call.output(), left_out(), call.output().shape());
   map.fill = repeated_bits(map.to_type, *call.options<FillOptions>().value);
@@ -187,22 +206,6 @@ IndexMap over_block(const Call& call) {
   kAdjust(call, map);
   map.simplify();
   return map;
-}
-
-bool is_index_add(const Call& call) { return call.op->name == "index_add"; }
-
-Dims index_strides(const Call& call, int axis) {
-  if (!is_index_add(call)) return call.input(1).strides();
-  Dims strides;
-  for (int i = 0; i < call.output().rank(); ++i) {
-    strides.push_back(i == axis ? call.input(1).strides()[0] : 0);
-  }
-  return strides;
-}
-
-Dims with_one_step(Dims shape, int axis) {
-  shape[axis] = 1;
-  return shape;
 }
 
 }  // namespace
@@ -287,7 +290,7 @@ std::span<const MappedOperator> mapped_operators() {
       {"tril", over_output<triangle<false>>},
       {"pad", over_output<pad>},
       {"index_select", over_output<index_select>},
-      {"gather", over_output<gather>},
+      {"gather", plan_gather},
       {"embedding", plan_plain_embedding, experimental::Layouts::strided,
        [](const experimental::Signature& dtypes) { return !decodes_table(dtypes); }},
       {"cache_write", over_block<cache_write>},
@@ -316,22 +319,6 @@ IndexMap plan_piece(const Call& call, const Tensor& piece, std::int64_t start) {
   map.shift_target(start * axis_of(map, *call.options<ConcatOptions>().dim).to_step);
   map.simplify();
   return map;
-}
-
-ScatterLines::ScatterLines(const Call& call)
-    : axis(resolve_axis(*call.options<IndexOptions>().dim, call.output().shape())),
-      shape(call.input(is_index_add(call) ? 2 : 1).shape()),
-      strides{call.output().strides(), call.input(0).strides(), index_strides(call, axis),
-              call.input(2).strides()},
-      lines(with_one_step(shape, axis), strides),
-      slots(call.output().shape()[axis]),
-      addends(shape[axis]),
-      abreast(lines.count() > 1 && std::abs(lines.strides(src)[-1]) < std::abs(step(src))),
-      leaves_gaps(addends == 0 || lines.count() * slots < call.output().numel()) {}
-
-std::uint64_t nonzero_bits(DType dtype) {
-  const std::uint64_t all = ~std::uint64_t{0} >> (64 - 8 * size_of(dtype));
-  return is_integer(dtype) || dtype == DType::boolean ? all : all >> 1U;
 }
 
 }  // namespace stoker::ops

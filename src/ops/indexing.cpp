@@ -1,5 +1,7 @@
 // Operators that read or add at the places that a tensor of indices names.
-#include "stoker/ops/indexing.hpp"
+#include "ops/indexing.hpp"
+
+#include <cstdlib>
 
 #include "ops/movement.hpp"
 
@@ -260,7 +262,39 @@ Operator nonzero() {
   };
 }
 
+bool is_index_add(const Call& call) { return call.op->name == "index_add"; }
+
+Dims index_strides(const Call& call, int axis) {
+  if (!is_index_add(call)) return call.input(1).strides();
+  Dims strides;
+  for (int i = 0; i < call.output().rank(); ++i) {
+    strides.push_back(i == axis ? call.input(1).strides()[0] : 0);
+  }
+  return strides;
+}
+
+Dims with_one_step(Dims shape, int axis) {
+  shape[axis] = 1;
+  return shape;
+}
+
 }  // namespace
+
+ScatterLines::ScatterLines(const Call& call)
+    : axis(resolve_axis(*call.options<IndexOptions>().dim, call.output().shape())),
+      shape(call.input(is_index_add(call) ? 2 : 1).shape()),
+      strides{call.output().strides(), call.input(0).strides(), index_strides(call, axis),
+              call.input(2).strides()},
+      lines(with_one_step(shape, axis), strides),
+      slots(call.output().shape()[axis]),
+      addends(shape[axis]),
+      abreast(lines.count() > 1 && std::abs(lines.strides(src)[-1]) < std::abs(step(src))),
+      leaves_gaps(addends == 0 || lines.count() * slots < call.output().numel()) {}
+
+std::uint64_t nonzero_bits(DType dtype) {
+  const std::uint64_t all = ~std::uint64_t{0} >> (64 - 8 * size_of(dtype));
+  return is_integer(dtype) || dtype == DType::boolean ? all : all >> 1U;
+}
 
 std::vector<Operator> indexing_operators() {
   return {index_select(), gather(), index_add(), scatter_add(), nonzero()};

@@ -62,6 +62,12 @@ def test_outputs_too_large_for_a_cache(device, dtype):
     x = values(1, 3203, dtype=dtype) + values(4001 if dtype == "bf16" else 2003, 1, dtype=dtype)
     (ours,) = on(device, x)
     assert_equal(ops.transpose(ours, dim0=0, dim1=1), x.T)
+    whole_lines = ours.slice(0, 0, x.shape[0] // 32 * 32).slice(1, 0, 3200)
+    heads = x[: whole_lines.shape[0], :3200].unflatten(1, (25, 128))
+    assert_equal(ops.transpose(whole_lines, dim0=0, dim1=1), heads.flatten(1).T)
+    assert_equal(
+        ops.transpose(whole_lines.reshape(heads.shape), dim0=0, dim1=1), heads.transpose(0, 1)
+    )
     assert_equal(ops.flip(ours, dims=1), x.flip(1))
     assert_equal(ops.pad(ours, pads=[(1, 0), (3, 99)], mode="constant"), F.pad(x, (3, 99, 1, 0)))
 
@@ -98,6 +104,11 @@ def test_index_select_and_gather(device, dtype, shape, dim):
         actual = ops.index_select(ours, *on(device, vector), dim=dim)
         assert_equal(actual, x.index_select(dim, vector))
         assert_equal(ops.gather(ours, *on(device, each), dim=dim), x.gather(dim, each))
+
+
+def test_gather_down_many_columns(device):
+    x, each = normal(2, 300, 768), indices(300, 2, 5, 768)
+    assert_equal(ops.gather(*on(device, x, each), dim=1), x.gather(1, each))
 
 
 @pytest.mark.parametrize("dtype", ["f64", "f32", "bf16", "i16"])

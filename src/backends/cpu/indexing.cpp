@@ -9,6 +9,7 @@
 #include "backends/cpu/movement.hpp"
 #include "backends/cpu/runs.hpp"
 #include "backends/cpu/simd/moves.hpp"
+#include "ops/indexing.hpp"
 
 namespace stoker::cpu {
 namespace {
@@ -41,8 +42,10 @@ class Scatter : public Job {
     } else {
       // As many lines at once as keep their sums in the L2 cache.
       const std::int64_t fitting = (1 << 17) / std::max<std::int64_t>(plan_.slots, 1);
-      abreast_ =
-          neighbours < 8 ? 1 : std::min({neighbours, kChunk, std::max<std::int64_t>(fitting, 32)});
+      const std::int64_t share = ceil_div(plan_.lines.count(), threads());
+      abreast_ = neighbours < 8 ? 1
+                                : std::min({neighbours, kChunk,
+                                            std::max<std::int64_t>(std::min(fitting, share), 32)});
       sums_ = reserve_per_worker<T>(plan_.slots * abreast_);
     }
   }
@@ -84,10 +87,10 @@ class Scatter : public Job {
   /// Calls `use(i, slot)` for the first `count` of `indices`.
   template <class Use>
   void for_each_slot(const Line& indices, std::int64_t count, const Use& use) const {
-    with_indices(call_.input(1), [&]<class Index>(const Index*) {
-      const Index* values = indices.as<Index>();
+    with_indices(indices, [&](const auto* values) {
       const std::int64_t stride = indices.stride;
       const auto slots = static_cast<std::uint64_t>(plan_.slots);
+#pragma GCC unroll 4
       for (std::int64_t i = 0; i < count; ++i) {
         const std::int64_t slot = values[i * stride];
         if (static_cast<std::uint64_t>(slot) >= slots) reject_index(call_, slot, plan_.slots - 1);
@@ -96,17 +99,19 @@ class Scatter : public Job {
     });
   }
 
-  /// At most kChunk of them.
-  void store(const T* sums, const Line& out, std::int64_t count) const {
-    if (!past_cache_ || out.stride != 1) {
-      write(sums, out, count);
+  /// At most kChunk of them. `upcoming` is worth prefetching.
+  void store(Line values, const Line& out, std::int64_t count,
+             const void* upcoming = nullptr) const {
+    if (!past_cache_ || out.stride != 1 || values.stride != 1) {
+      convert(values, out, count);
       return;
     }
-    std::array<T, kChunk> rounded;
-    const bool as_they_are = out.is_array_of<T>();
-    if (!as_they_are) write(sums, {Line::over(rounded.data()).data, out.dtype}, count);
-    move_kernels(size_of(out.dtype))
-        .write_run(out.data, as_they_are ? sums : rounded.data(), 1, count, true);
+    std::array<T, kChunk> buffer;
+    if (values.dtype != out.dtype) {
+      const Line rounded{reinterpret_cast<std::byte*>(&buffer), out.dtype};
+      convert(std::exchange(values, rounded), rounded, count);
+    }
+    move_kernels(size_of(out.dtype)).stream_run(out.data, values.data, 1, count, upcoming);
   }
 
   void finish() const {
@@ -117,6 +122,8 @@ class Scatter : public Job {
     const Line indices = along(Operand::idx, line);
     const Line src = along(Operand::src, line);
     const Line out = along(Operand::out, line);
+    const Line next_base =
+        along(Operand::base, line).shifted(plan_.lines.strides(Operand::base)[-1]);
     convert(along(Operand::base, line), Line::over(sums), plan_.slots);
     std::array<T, kChunk> buffer;
     for (std::int64_t first = 0; first < plan_.addends; first += kChunk) {
@@ -126,7 +133,8 @@ class Scatter : public Job {
                     [=](auto i, auto slot) { sums[slot] = plus(sums[slot], addends[i]); });
     }
     for (std::int64_t first = 0; first < plan_.slots; first += kChunk) {
-      store(sums + first, out.from(first), std::min(kChunk, plan_.slots - first));
+      store(Line::over(sums + first), out.from(first), std::min(kChunk, plan_.slots - first),
+            next_base.from(first).data);
     }
   }
 
@@ -148,7 +156,7 @@ class Scatter : public Job {
       });
     }
     for (std::int64_t slot = 0; slot < plan_.slots; ++slot) {
-      store(sums + slot * count, out.shifted(slot * plan_.step(Operand::out)), count);
+      store(Line::over(sums + slot * count), out.shifted(slot * plan_.step(Operand::out)), count);
     }
   }
 
@@ -180,18 +188,27 @@ class Scatter : public Job {
   }
 
   void add_to_slice(std::int64_t slot, std::int64_t line, std::int64_t count) const {
-    std::array<T, kChunk> sums;
+    std::array<T, kChunk> staged;
     std::array<T, kChunk> buffer;
     const Line base = across(Operand::base, line).shifted(slot * plan_.step(Operand::base));
     const Line src = across(Operand::src, line);
-    const T* so_far = read(base, count, sums.data());
-    for (std::int64_t k = slot > 0 ? ends_[slot - 1] : 0; k < ends_[slot]; ++k) {
-      const T* addends =
-          read(src.shifted(order_[k] * plan_.step(Operand::src)), count, buffer.data());
-      std::transform(so_far, so_far + count, addends, sums.data(), plus<T>);
-      so_far = sums.data();
+    const Line out = across(Operand::out, line).shifted(slot * plan_.step(Operand::out));
+    const auto addends_at = [&](std::int64_t k) {
+      return src.shifted(order_[std::min(k, plan_.addends - 1)] * plan_.step(Operand::src));
+    };
+    const std::int64_t begin = slot > 0 ? ends_[slot - 1] : 0;
+    if (begin == ends_[slot]) {
+      store(base, out, count);
+      return;
     }
-    store(so_far, across(Operand::out, line).shifted(slot * plan_.step(Operand::out)), count);
+    T* sums = past_cache_ ? staged.data() : staging_for(out, staged.data());
+    const T* so_far = read(base, count, sums);
+    for (std::int64_t k = begin; k < ends_[slot]; ++k) {
+      const T* addends = read(addends_at(k), count, buffer.data());
+      for (std::int64_t i = 0; i < count; ++i) sums[i] = plus(so_far[i], addends[i]);
+      so_far = sums;
+    }
+    store(Line::over(so_far), out, count, addends_at(ends_[slot]).data);
   }
 
   const Call& call_;
@@ -226,10 +243,12 @@ void list_nonzero(const Call& call) {
     });
   };
   const auto emit = [&](std::int64_t at, const std::int64_t* from, int step, std::int64_t count) {
-    if (out.stride == 1) {
-      move_kernels(8).write_run(out.from(at).data, from, step, count, past_cache);
-    } else {
+    if (out.stride != 1) {
       convert(Line::over(from, step), out.from(at), count);
+    } else if (past_cache) {
+      move_kernels(8).stream_run(out.from(at).data, from, step, count, nullptr);
+    } else {
+      move_kernels(8).write_run(out.from(at).data, from, step, count);
     }
   };
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "backends/cpu/line.hpp"
 #include "ops/index_map.hpp"
 
 namespace stoker::cpu {
@@ -15,13 +16,13 @@ void move(const experimental::Call& call, ops::IndexMap map);
 
 /// Calls `function` with a pointer to the first of `indices`.
 template <class Function>
-void with_indices(const Tensor& indices, const Function& function) {
-  if (indices.dtype() == DType::i64) {
-    function(static_cast<const std::int64_t*>(indices.data()));
-  } else if (indices.dtype() == DType::i32) {
-    function(static_cast<const std::int32_t*>(indices.data()));
+void with_indices(const Line& indices, const Function& function) {
+  if (indices.dtype == DType::i64) {
+    function(indices.as<const std::int64_t>());
+  } else if (indices.dtype == DType::i32) {
+    function(indices.as<const std::int32_t>());
   } else {
-    function(static_cast<const std::uint32_t*>(indices.data()));
+    function(indices.as<const std::uint32_t>());
   }
 }
 

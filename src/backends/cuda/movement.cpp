@@ -61,8 +61,9 @@ Program program_of(const MovePlan& plan) {
       return program("move.cu", "move_gathers", bits, map.lookup.indices->dtype(), plan.items);
     case MovePlan::Method::chunks: return program("move.cu", "move_chunks", bits, plan.items);
     case MovePlan::Method::squares:
-      return program("move.cu", "move_squares", bits, MovePlan::kSquares, 8);
-    case MovePlan::Method::tiles: return program("move.cu", "move_tiles", bits, MovePlan::kTile);
+      return program("transpose.cu", "move_squares", bits, MovePlan::kSquares);
+    case MovePlan::Method::tiles:
+      return program("transpose.cu", "move_tiles", bits, MovePlan::kTile);
     case MovePlan::Method::units: break;
   }
   if (map.to_type != map.from_type) {
@@ -75,7 +76,7 @@ Program program_of(const MovePlan& plan) {
 /// Pieces that are matrices with dense rows share launches.
 void concat(const Call& call) {
   constexpr int kThreads = 256;
-  constexpr int kItems = 1;
+  constexpr int kItems = MovePlan::kChunks;
   const DType dtype = call.output().dtype();
   PiecesArguments args{};
   Index blocks = 0;
@@ -191,7 +192,9 @@ void scatter_sorted(const Call& call) {
     args.starts = reinterpret_cast<unsigned*>(call.workspace + 2 * plan.keys_bytes);
     launch(call, program("scatter.cu", "find_starts", 0), Grid::covering(lines.slots + 1), args);
   }
-  launch(call, program("scatter.cu", "add_sorted", call.output().dtype(), plan.run),
+  launch(call,
+         program("scatter.cu", "add_sorted", call.output().dtype(), plan.run,
+                 plan.sorts ? "void" : spelling(call.input(1).dtype())),
          Grid::covering(plan.formation.threads(args.lines.count)), args);
 }
 
@@ -211,8 +214,8 @@ void nonzero(const Call& call) {
                         .listing = plan.workgroups == 1,
                         .elements = walk_of<1>(LoopNest(x.shape(), {x.strides()}))};
   const Program kernel =
-      program("scatter.cu", "nonzero", gpu::bits_type(x.dtype()), args.elements.rank == 1);
-  const Grid grid{plan.workgroups, gpu::NonzeroPlan::kWorkgroup};
+      program("nonzero.cu", "nonzero", gpu::bits_type(x.dtype()), args.elements.rank == 1);
+  const Grid grid{.blocks = plan.workgroups, .threads = gpu::NonzeroPlan::kWorkgroup};
   launch(call, kernel, grid, args);
   if (args.listing) return;
   std::swap(args.counting, args.listing);
@@ -235,10 +238,8 @@ Kernel row(const char* op, const char* name, std::function<void(const Call&)> ru
 
 void launch_move(const Call& call, const IndexMap& map) {
   const MovePlan plan(map);
-  const int threads = plan.row_threads ? 256 : 256;
-  Grid grid{ceil_div(plan.threads, threads), threads};
-  grid.resident = 1;
-  launch(call, program_of(plan), grid, arguments_of(call, plan));
+
+  launch(call, program_of(plan), Grid::covering(plan.threads), arguments_of(call, plan));
 }
 
 void add_movement_rows(Table& table) {

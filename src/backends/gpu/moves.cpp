@@ -10,7 +10,6 @@
 #include "core/dtypes.hpp"
 #include "core/layout.hpp"
 #include "stoker/experimental/operator.hpp"
-#include "stoker/ops/indexing.hpp"
 
 namespace stoker::gpu {
 namespace {
@@ -95,17 +94,17 @@ MovePlan::MovePlan(const IndexMap& planned) : map(planned) {
   std::int64_t parts = row.extent;
   if (row.index_step != 0) {
     method = Method::gathers;
-    items = 4;
+    items = 8;
   } else if (widen(map, wide)) {
     run = wide;
     parts = row.extent;
-    items = 2;
+    items = map.rank == 1 && map.is_plain() ? 2 : 4;
   } else if (map.to_type == map.from_type && row.to_step == 1 && std::abs(row.from_step) <= 1 &&
              row.extent >= 2 * wide) {
     method = Method::chunks;
     run = wide;
     parts = chunks_in_row(row.extent, run, target_rows_aligned(map));
-    items = 1;
+    items = kChunks;
   } else {
     items = 4;
   }
@@ -138,18 +137,19 @@ FixedPointPlan::FixedPointPlan(const Call& call, const ScatterLines& lines,
   const std::int64_t count = lines.lines.count();
   const std::int64_t line_bytes = lines.slots * words * 8;
   const std::int64_t wanted_lanes = ceil_div(std::max(lines.slots, lines.addends), 4);
-  // A workgroup with that much memory has its multiprocessor almost to itself.
-  if (line_bytes > 32 << 10) workgroup = most_threads;
+  constexpr std::int64_t kUsualShared = 32 << 10;
+  // A workgroup with more memory than that has its multiprocessor almost to itself.
+  if (line_bytes > kUsualShared) workgroup = most_threads;
 
   // Eight lines abreast use whole sectors of memory.
-  const auto fitting = std::max<std::int64_t>((32 << 10) / line_bytes, 1);
+  const auto fitting = std::max<std::int64_t>(kUsualShared / line_bytes, 1);
   const auto wanted = std::max<std::int64_t>(workgroup / wanted_lanes, lines.abreast ? 8 : 1);
   const auto together =
       static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(std::min(fitting, wanted)));
   formation = {lines.abreast ? together : 1, workgroup / together};
   bytes = together * line_bytes;
   const bool fills_gpu = lines.addends <= 16 * formation.lanes || count >= 64 * together;
-  if (bytes <= shared_capacity && fills_gpu && (!lines.abreast || together >= 1)) return;
+  if (bytes <= shared_capacity && fills_gpu) return;
 
   in_shared = false;
   workgroup = 256;
@@ -193,7 +193,7 @@ SortedPlan::SortedPlan(const Call& call, const ScatterLines& lines) {
 
 NonzeroPlan::NonzeroPlan(std::int64_t count, int subgroup_size) {
   const int subgroups = kWorkgroup / subgroup_size;
-  workgroups = std::clamp<std::int64_t>(ceil_div(count, 16 * kWorkgroup), 1, 1024);
+  workgroups = std::clamp<std::int64_t>(ceil_div(count, 16 * kWorkgroup), 1, 4096);
   span = round_up(ceil_div(count, workgroups * subgroups), 8 * subgroup_size);
   counts = workgroups * (1 + subgroups);
 }

@@ -5,6 +5,7 @@
 
 #include "backends/gpu/fault.hpp"
 #include "ops/index_map.hpp"
+#include "ops/indexing.hpp"
 
 namespace stoker::gpu {
 
@@ -25,6 +26,8 @@ struct MovePlan {
   /// The side of a workgroup's part: in squares, and in the elements of a tile.
   static constexpr int kSquares = 16;
   static constexpr int kTile = 64;
+  /// Of a thread. With one, too few loads are in flight; with more, too few threads fit.
+  static constexpr int kChunks = 2;
 
   explicit MovePlan(const ops::IndexMap& planned);
 

@@ -205,14 +205,12 @@ void dispatch_move(const Call& call, const IndexMap& map) {
   const DType from_type = in_runs ? DType::u32 : bits_type(map.from_type);
   const Tensor& source = map.from ? *map.source : *map.target;
 
-  Shader shader(call, transposes ? "transpose.comp" : "move.comp",
-                {.threads = transposes ? 256 : 256});
+  Shader shader(call, transposes ? "transpose.comp" : "move.comp");
   shader.define("METHOD", plan.method).define("ELEMENT_BYTES", size_of(from_type));
   shader.define("RUN", in_runs ? 4 : plan.run).define("ITEMS", plan.items);
   shader.define("CONVERTS", converts).define("LOOKS_UP", map.lookup.indices != nullptr);
   if (transposes) {
-    shader.define("SIDE", plan.run > 1 ? MovePlan::kSquares * plan.run : MovePlan::kTile)
-        .define("LANES", 8);
+    shader.define("SIDE", plan.run > 1 ? MovePlan::kSquares * plan.run : MovePlan::kTile);
   }
   shader.writes("Y", *map.target, converts ? map.to_type : from_type).reads("X", source, from_type);
   shader.index("to_offset", map.to - static_cast<std::byte*>(map.target->data()));

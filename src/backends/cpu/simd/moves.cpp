@@ -1,9 +1,7 @@
 #include "backends/cpu/simd/moves.hpp"
 
 #include <bit>
-#include <cstring>
 
-#include "backends/cpu/device/memory.hpp"
 #include "backends/cpu/simd/target.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -16,48 +14,73 @@ HWY_BEFORE_NAMESPACE();
 namespace stoker::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Writes what `read(i)` gives from each position i on. There must be a vector's worth. Only whole
-/// cache lines are streamed, and ordinary stores stay off them.
-template <class T, class Read>
-HWY_INLINE void write_vectors(T* to, std::int64_t count, bool past_cache, const Read& read) {
-  constexpr std::int64_t kStep = kLanes<T>;
-  constexpr std::int64_t kLine = kCacheLine / sizeof(T);
-  const auto head =
-      static_cast<std::int64_t>(-std::bit_cast<std::uintptr_t>(to) / sizeof(T) % kLine);
-  if (!past_cache || head + kLine > count) {
-    store(read(0), to);
-    std::int64_t i = head % kStep;
-    for (; i + kStep <= count; i += kStep) hn::Store(read(i), kTag<T>, to + i);
-    if (i < count) store(read(count - kStep), to + count - kStep);
-    return;
-  }
-  const std::int64_t tail = count - (count - head) % kLine;
-  if (tail < count) hwy::Prefetch(to + tail);
-  for (std::int64_t i = 0; i < head; i += kStep) hn::StoreN(read(i), kTag<T>, to + i, head - i);
-  for (std::int64_t i = head; i < tail; i += kStep) hn::Stream(read(i), kTag<T>, to + i);
-  for (std::int64_t end = count; end > tail; end -= kStep) {
-    const std::int64_t i = end - kStep;
-    const auto written = hn::FirstN(kTag<T>, std::max<std::int64_t>(tail - i, 0));
-    hn::BlendedStore(read(i), hn::Not(written), kTag<T>, to + i);
+/// Calls `write(read)`, where `read(i)` gives the source's vector from its element i.
+template <class T, class Write>
+HWY_INLINE void with_source(const void* source, std::int64_t step, const Write& write) {
+  const T* from = static_cast<const T*>(source);
+  if (step == 1) {
+    write([=](std::int64_t i) { return load(from + i); });
+  } else if (step == 0) {
+    const Vector<T> value = splat(*from);
+    write([&](std::int64_t) { return value; });
+  } else {
+    write([=](std::int64_t i) { return hn::Reverse(kTag<T>, load(from - i - (kLanes<T> - 1))); });
   }
 }
 
 template <class T>
-void write_run(void* target, const void* source, std::int64_t from_step, std::int64_t count,
-               bool past_cache) {
+HWY_NOINLINE void write_run(void* target, const void* from, std::int64_t step, std::int64_t count) {
   T* to = static_cast<T*>(target);
-  const T* from = static_cast<const T*>(source);
   if (count < kLanes<T>) {
-    for (std::int64_t i = 0; i < count; ++i) to[i] = from[i * from_step];
-  } else if (from_step == 1) {
-    write_vectors(to, count, past_cache, [=](std::int64_t i) { return load(from + i); });
-  } else if (from_step == 0) {
-    const Vector<T> value = splat(*from);
-    write_vectors(to, count, past_cache, [&](std::int64_t) { return value; });
-  } else {
-    write_vectors(to, count, past_cache, [=](std::int64_t i) {
-      return hn::Reverse(kTag<T>, load(from - i - (kLanes<T> - 1)));
-    });
+    if (step == 1) {
+      hn::StoreN(hn::LoadN(kTag<T>, static_cast<const T*>(from), count), kTag<T>, to, count);
+      return;
+    }
+    for (std::int64_t i = 0; i < count; ++i) to[i] = static_cast<const T*>(from)[i * step];
+    return;
+  }
+  // The stores between the first and the last are aligned, and may overlap those two.
+  with_source<T>(from, step, [=](const auto& read) STOKER_INLINE {
+    store(read(0), to);
+    for (std::int64_t i = head_of(to) % kLanes<T>; i + kLanes<T> < count; i += kLanes<T>) {
+      hn::Store(read(i), kTag<T>, to + i);
+    }
+    store(read(count - kLanes<T>), to + count - kLanes<T>);
+  });
+}
+
+/// Only whole cache lines are streamed, and ordinary stores stay off them.
+template <class T>
+void stream_run(void* target, const void* from, std::int64_t step, std::int64_t count,
+                const void* upcoming) {
+  constexpr std::int64_t kLine = kCacheLine / sizeof(T);
+  T* to = static_cast<T*>(target);
+  const std::int64_t head = std::min(head_of(to), count);
+  const std::int64_t tail = count - (count - head) % kLine;
+  if (tail < count) __builtin_prefetch(to + tail, 1);
+  if (head > 0) write_run<T>(to, from, step, head);
+  with_source<T>(from, step, [=](const auto& read) STOKER_INLINE {
+    for (std::int64_t line = head; line < tail; line += kLine) {
+      if (upcoming) __builtin_prefetch(static_cast<const T*>(upcoming) + line, 0, 2);
+      STOKER_UNROLL
+      for (int i = 0; i < kLine; i += kLanes<T>) hn::Stream(read(line + i), kTag<T>, to + line + i);
+    }
+  });
+  if (tail < count)
+    write_run<T>(to + tail, static_cast<const T*>(from) + tail * step, step, count - tail);
+}
+
+void stream_lines(SpacedRows<std::uint8_t> to, SpacedRows<const std::uint8_t> from,
+                  SpacedRows<const std::uint8_t> upcoming, std::int64_t rows, std::int64_t lines) {
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for (std::size_t line = 0; line < lines * kCacheLine; line += kCacheLine) {
+      __builtin_prefetch(upcoming.first + row * upcoming.step + line, 0, 2);
+      STOKER_UNROLL
+      for (std::size_t i = 0; i < kCacheLine; i += kLanes<std::uint8_t>) {
+        hn::Stream(load(from.first + row * from.step + line + i), kTag<std::uint8_t>,
+                   to.first + row * to.step + line + i);
+      }
+    }
   }
 }
 
@@ -116,7 +139,7 @@ void transpose(void* target, std::int64_t to_step, const void* source, std::int6
 }
 
 template <class T>
-constexpr MoveKernels kKernelsOf{write_run<T>, transpose<T>};
+constexpr MoveKernels kKernelsOf{write_run<T>, stream_run<T>, stream_lines, transpose<T>};
 constexpr std::array kKernels{kKernelsOf<std::uint8_t>, kKernelsOf<std::uint16_t>,
                               kKernelsOf<std::uint32_t>, kKernelsOf<std::uint64_t>};
 

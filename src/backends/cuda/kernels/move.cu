@@ -1,11 +1,7 @@
 // The driver of index maps. `gpu::MovePlan` says which kernel suits which map.
-#include "backends/cuda/kernels/common.cuh"
-#include "backends/cuda/kernels/move_arguments.cuh"
+#include "backends/cuda/kernels/index_map.cuh"
 
 namespace stoker::cuda {
-
-/// Sixteen bytes in four registers, whatever the size of their elements.
-using Chunk = Vector<u32, 4>;
 
 /// What a kernel holds kCount elements in.
 template <class T, int kCount>
@@ -17,52 +13,6 @@ T filled(u64 repeated_bits) {
   T value;
   memcpy(&value, twice, sizeof value);
   return value;
-}
-
-/// Where position `at` reads a source of `length`. Negative for the constant.
-inline Index source_position(Index at, Index length, Border border) {
-  if (at >= 0 && at < length) return at;
-  if (border == Border::constant) return -1;
-  if (border == Border::replicate) return at < 0 ? 0 : length - 1;
-  if (border == Border::reflect) return at < 0 ? -at : 2 * (length - 1) - at;
-  return at < 2 * length ? at - length : at % length;
-}
-
-/// One row of a map. Its column j reads the source at j - before.
-struct Row {
-  Index to = 0;
-  Index from = 0;
-  Index index = 0;
-  Index number = 0;
-  Index before = 0;
-  Index length = 0;
-};
-
-/// Of step `step` of the walk over the axes from `innermost` outward.
-inline Row locate_row(const MoveArguments& args, Index step, int innermost = 1) {
-  Row row{.before = args.axes[0].before, .length = args.from ? args.axes[0].length : 0};
-#pragma unroll 1
-  for (int i = innermost; i < args.rank; ++i) {
-    const MoveArguments::Axis& axis = args.axes[i];
-    const Index outer = i + 1 < args.rank ? step / axis.extent : 0;
-    const Index position = step - outer * axis.extent;
-    Index at = position;
-    if (args.padded) {
-      at = source_position(position - axis.before, axis.length, args.border);
-      if (at < 0) row.length = 0;
-    }
-    row.to += position * axis.to_step;
-    row.from += at * axis.from_step;
-    row.index += position * axis.index_step;
-    if (i == args.numbering_axis) row.number = position;
-    step = outer;
-  }
-  if (args.banded) {
-    row.before = max(row.number + args.band_first, Index{0});
-    row.length = min(row.number + args.band_end, args.axes[0].extent) - row.before;
-    row.from += row.before * args.axes[0].from_step;
-  }
-  return row;
 }
 
 /// This thread's row, and its place among the threads of that row.
@@ -227,7 +177,7 @@ struct ChunkedRow {
 
   void write(Index first, const Chunk& chunk) const {
     if (is_whole(first)) {
-      *typed<Chunk>(to + first) = chunk;
+      store_chunk(to + first, chunk);
       return;
     }
     const auto values = bit_cast<Vector<T, kRun>>(chunk);
@@ -285,80 +235,6 @@ void move_pieces(const PiecesArguments& args) {
   const ChunkedRow<T> chunks{typed<T>(piece.to, row * piece.to_step),
                              typed<T>(piece.from, row * piece.from_step), piece.width, piece.width};
   chunks.template move<kItems>(thread - row * piece.row_threads, piece.row_threads);
-}
-
-/// A block's part of a matrix whose target is dense along columns, and its source along rows.
-template <class T, int kSide>
-struct Tile {
-  explicit Tile(const MoveArguments& args)
-      : to_step(args.axes[1].to_step), from_step(args.axes[0].from_step) {
-    const auto across = u32(ceil_div<Index>(args.axes[0].extent, kSide));
-    const auto down = u32(ceil_div<Index>(args.axes[1].extent, kSide));
-    const Index column = Index{blockIdx.x % across} * kSide;
-    const Index row = Index{blockIdx.x / across % down} * kSide;
-    const Row matrix = locate_row(args, blockIdx.x / across / down, 2);
-    to = typed<T>(args.to, matrix.to + row * to_step + column);
-    from = typed<T>(args.from, matrix.from + column * from_step + row);
-    columns = min(args.axes[0].extent - column, Index{kSide});
-    rows = min(args.axes[1].extent - row, Index{kSide});
-  }
-
-  Index to_step;
-  Index from_step;
-  T* to;
-  const T* from;
-  int columns;
-  int rows;
-};
-
-template <class T, int kSquares, int kLanes>
-void move_squares(const MoveArguments& args) {
-  constexpr int kRun = 16 / sizeof(T);
-  const Tile<T, kSquares * kRun> tile(args);
-  constexpr int kWarpsAcross = kSquares / kLanes;
-  const int column = (warp() % kWarpsAcross * kLanes + lane() % kLanes) * kRun;
-  const int row = (warp() / kWarpsAcross * (32 / kLanes) + lane() / kLanes) * kRun;
-  await_inputs();
-  if (row >= tile.rows || column >= tile.columns) return;
-  Chunk square[kRun];
-#pragma unroll
-  for (int c = 0; c < kRun; ++c)
-    square[c] = *typed<Chunk>(tile.from + (column + c) * tile.from_step + row);
-#pragma unroll
-  for (int r = 0; r < kRun; ++r) {
-    Vector<T, kRun> line;
-#pragma unroll
-    for (int c = 0; c < kRun; ++c) line[c] = bit_cast<Vector<T, kRun>>(square[c])[r];
-    *typed<Chunk>(tile.to + (row + r) * tile.to_step + column) = bit_cast<Chunk>(line);
-  }
-}
-
-template <class T, int kSide>
-void move_tiles(const MoveArguments& args) {
-  constexpr int kLines = 256 / kSide;
-  // The padding spreads a column over the banks.
-  __shared__ T staged[kSide][kSide + (sizeof(T) < 4 ? 4 / sizeof(T) : 1)];
-  const Tile<T, kSide> tile(args);
-  const int along = threadIdx.x % kSide;
-  const int first = threadIdx.x / kSide;
-  await_inputs();
-  T values[kSide / kLines];
-#pragma unroll
-  for (int i = 0; i < kSide / kLines; ++i) {
-    const int column = first + i * kLines;
-    values[i] = column < tile.columns && along < tile.rows
-                    ? tile.from[column * tile.from_step + along]
-                    : T{};
-  }
-#pragma unroll
-  for (int i = 0; i < kSide / kLines; ++i) staged[first + i * kLines][along] = values[i];
-  __syncthreads();
-#pragma unroll
-  for (int i = 0; i < kSide / kLines; ++i) {
-    const int row = first + i * kLines;
-    if (row < tile.rows && along < tile.columns)
-      tile.to[row * tile.to_step + along] = staged[along][row];
-  }
 }
 
 }  // namespace stoker::cuda

@@ -1,4 +1,4 @@
-// What the host passes to move.cu and scatter.cu. Both sides compile this file.
+// What the host passes to the movement and indexing kernels. Both sides compile this file.
 #pragma once
 
 #include "backends/cuda/kernels/arguments.cuh"

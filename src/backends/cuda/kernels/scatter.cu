@@ -1,5 +1,4 @@
-// index_add, scatter_add and nonzero, none of whose results depend on the order that threads run
-// in.
+// index_add and scatter_add, whose results do not depend on the order that threads run in.
 #include "backends/cuda/kernels/common.cuh"
 #include "backends/cuda/kernels/move_arguments.cuh"
 
@@ -228,7 +227,8 @@ void find_starts(const ScatterArguments& args) {
   args.starts[slot] = below;
 }
 
-template <class T, int kRun>
+/// Takes the sorted keys, or with an Entry type looks through all the indices.
+template <class T, int kRun, class Entry = void>
 void add_sorted(const ScatterArguments& args) {
   const ScatterLine<T> line(args);
   const Index slot = line.lane;
@@ -243,75 +243,27 @@ void add_sorted(const ScatterArguments& args) {
 #pragma unroll
     for (int i = 0; i < kRun; ++i) sums[i] += addends[i];
   };
-  if (args.starts) {
+  if constexpr (kSame<Entry, void>) {
     const u32 end = args.starts[slot + 1];
 #pragma unroll 4
     for (u32 k = args.starts[slot]; k < end; ++k) add(u32(args.keys[k]));
   } else {
-#pragma unroll 4
-    for (int j = 0; j < args.addends; ++j) {
-      const Index named = read_index(args.indices, j * args.steps[2]);
-      if (accept(args, named) && named == slot) add(j);
+    for (int first = 0; first < args.addends; first += 32) {
+      u32 matches = 0;
+      bool in_range = true;
+#pragma unroll 16
+      for (int j = 0; j < min(int(args.addends) - first, 32); ++j) {
+        const Index named = *typed<Entry>(args.indices.data, (first + j) * args.steps[2]);
+        in_range &= u64(named) < u64(args.slots);
+        matches |= u32{named == slot} << j;
+      }
+      if (!in_range) *args.fault = args.fault_code;
+      for (; matches != 0; matches &= matches - 1) add(first + __ffs(matches) - 1);
     }
   }
 #pragma unroll
   for (int i = 0; i < kRun; ++i) sums[i] += widen(base[i]);
   store(line.out + slot * args.steps[0], narrow<T>(sums));
-}
-
-/// Each element writes one entry: its position, or a zero of the tail.
-template <class T, bool kOneAxis>
-void nonzero(const NonzeroArguments& args) {
-  constexpr int kBatch = 8;
-  const int warps = blockDim.x / 32;
-  const Index size = args.elements.count;
-  const Index begin = (Index{blockIdx.x} * warps + warp()) * args.span;
-  const Index end = min(begin + args.span, size);
-  Index* by_warp = args.counts + gridDim.x + blockIdx.x * warps;
-  const auto for_each_element = [&](auto use) {
-    for (Index first = begin; first < end; first += 32 * kBatch) {
-      T values[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const Index at = min(first + i * 32 + lane(), end - 1);
-        values[i] = *typed<T>(args.x, kOneAxis ? at * args.elements.axes[0].strides[0]
-                                               : locate(args.elements, at)[0]);
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const Index at = first + i * 32 + lane();
-        use(at, at < end && (values[i] & T(args.mask)) != 0);
-      }
-    }
-  };
-  await_inputs();
-
-  if (args.counting) {
-    Index found = 0;
-    for_each_element([&](Index, bool set) { found += set; });
-    const Index in_warp = warp_reduce(found, Sum{});
-    const Index in_block = block_reduce(found, Index{0}, Sum{});
-    if (lane() == 0) by_warp[warp()] = in_warp;
-    if (threadIdx.x == 0) args.counts[blockIdx.x] = in_block;
-    __syncthreads();
-  }
-  if (!args.listing) return;
-  Index total = 0;
-  Index next = lane() < warp() ? by_warp[lane()] : 0;
-  for (int block = lane(); block < gridDim.x; block += 32) {
-    total += args.counts[block];
-    if (block < blockIdx.x) next += args.counts[block];
-  }
-  total = warp_reduce(total, Sum{});
-  next = warp_reduce(next, Sum{});
-  if (grid_thread() == 0) *args.count = total;
-  for_each_element([&](Index at, bool set) {
-    const u32 lanes = __ballot_sync(~0U, set);
-    const Index earlier = next + __popc(lanes & ((1U << lane()) - 1));
-    if (at < end)
-      args.positions[(set ? earlier : total + at - earlier) * args.positions_step] = set ? at : 0;
-    next += __popc(lanes);
-  });
 }
 
 }  // namespace stoker::cuda

@@ -20,8 +20,9 @@ uint transposed(uvec4 square[RUN], int line, int word) {
 }
 
 void move(Operand to, Operand from, int rows, int columns) {
-  const int column = (THREAD / 32 % (16 / LANES) * LANES + THREAD % LANES) * RUN;
-  const int row = (THREAD / 32 / (16 / LANES) * (32 / LANES) + THREAD % 32 / LANES) * RUN;
+  // Each 32 threads read runs of 128 bytes, and write runs of 64.
+  const int column = (THREAD / 32 % 4 * 4 + THREAD % 4) * RUN;
+  const int row = (THREAD / 128 * 8 + THREAD % 32 / 4) * RUN;
   if (row >= rows || column >= columns) return;
   uvec4 square[RUN];
   [[unroll]] for (int c = 0; c < RUN; ++c) {
@@ -44,9 +45,14 @@ void move(Operand to, Operand from, int rows, int columns) {
   const int along = THREAD % SIDE;
   const int first = THREAD / SIDE;
   uvec2 values[SIDE / lines];
+  from = advanced(from, first * args.from_steps[0] + along);
+  to = advanced(to, first * args.to_steps[1] + along);
+  const int loaded = along < rows ? columns - first : 0;
+  const int stored = along < columns ? rows - first : 0;
   [[unroll]] for (int i = 0; i < SIDE / lines; ++i) {
-    const int column = min(first + i * lines, columns - 1);
-    values[i] = unpackUint2x32(load_bits(from, column * args.from_steps[0] + min(along, rows - 1)));
+    values[i] = uvec2(0);
+    if (i * lines < loaded) values[i] = unpackUint2x32(load_bits(from, 0));
+    from = advanced(from, lines * args.from_steps[0]);
   }
   [[unroll]] for (int word = 0; word < (ELEMENT_BYTES + 3) / 4; ++word) {
     if (word > 0) barrier();
@@ -55,8 +61,8 @@ void move(Operand to, Operand from, int rows, int columns) {
     [[unroll]] for (int i = 0; i < SIDE / lines; ++i) values[i][word] = staged[along][first + i * lines];
   }
   [[unroll]] for (int i = 0; i < SIDE / lines; ++i) {
-    const int row = first + i * lines;
-    if (row < rows && along < columns) store_bits(to, row * args.to_steps[1] + along, packUint2x32(values[i]));
+    if (i * lines < stored) store_bits(to, 0, packUint2x32(values[i]));
+    to = advanced(to, lines * args.to_steps[1]);
   }
 }
 #endif
