@@ -294,9 +294,9 @@ Operator roll() {
 }
 
 template <class Keeps>
-Operator triangle(std::string name, std::string_view relation) {
+Operator triangle(const char* name, std::string_view relation) {
   return rearranging<TriangleOptions>(
-      {.name = std::move(name),
+      {.name = name,
        .summary = text("Each matrix with 0 in all but the places where column - row {} `diagonal`",
                        relation),
        .parameters = {parameter("diagonal", &TriangleOptions::diagonal)},
