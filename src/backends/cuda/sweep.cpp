@@ -11,9 +11,13 @@ namespace {
 
 using gpu::Tiling;
 
-gpu::TeamShape team_shape(DType dtype) {
+gpu::TeamShape team_shape(const Call& call) {
+  const DType dtype = call.input(0).dtype();
   const int run = size_of(dtype) == 8 ? 2 : is_half(dtype) ? 8 : 4;
-  return {run, run, 128, 1024};
+  // Blocks start in order, so those that meet come to run at once, if the GPU has ample room.
+  const Gpu& gpu = device_of(call).gpu();
+  return {run, run, 128, 1024,
+          gpu.architecture() >= 80 ? std::min(gpu.multiprocessors() / 2, 32) : 0};
 }
 
 template <int kOperands>
@@ -30,13 +34,25 @@ Teams teams_of(const Call& call, const Sweep& sweep, const Tiling& tiling) {
   return {.length = sweep.along.count(),
           .span = tiling.span,
           .partials = call.workspace,
+          .finished = device_of(call).counters(),
           .splits = static_cast<int>(tiling.splits),
           .member_bits = std::countr_zero(static_cast<unsigned>(tiling.members)),
           .across = sweep.across,
-          .phase = tiling.splits > 1 ? Phase::measure : Phase::whole};
+          .phase = tiling.meets        ? Phase::meet
+                   : tiling.splits > 1 ? Phase::measure
+                                       : Phase::whole};
 }
 
 Grid grid_of(const Tiling& tiling) {
+  if (tiling.meets) {
+    // Three batches, and a little more: only a size over 48 KB raises the limit, which static
+    // memory shares.
+    return {.blocks = tiling.splits,
+            .threads = tiling.threads,
+            .layers = static_cast<int>(tiling.tiles),
+            .shared_bytes = std::size_t{3} * 64 * tiling.threads + 16,
+            .resident = 3};
+  }
   const int resident = tiling.access == gpu::Access::rows && tiling.only_runs > 0 ? 1024 : 512;
   return {.blocks = tiling.tiles,
           .threads = tiling.threads,
@@ -58,7 +74,7 @@ Program team_program(std::string_view file, std::string_view function, const Cal
 template <class Arguments>
 void launch_phases(const Call& call, const Program& kernel, const Tiling& tiling, Arguments args) {
   launch(call, kernel, grid_of(tiling), args);
-  if (tiling.splits == 1) return;
+  if (args.teams.phase != Phase::measure) return;
   args.teams.phase = Phase::write;
   launch(call, kernel, grid_of(tiling), args);
 }
@@ -67,7 +83,6 @@ void run_reduce(const Call& call, const Sweep& sweep, const Tiling& tiling, ops:
   const Tensor& x = call.input(0);
   const ReduceArguments args{.y = call.output().data(),
                              .x = x.data(),
-                             .finished = device_of(call).counters(),
                              .averages = fold == ops::Fold::mean,
                              .least = ops::seeks_least(fold),
                              .teams = teams_of(call, sweep, tiling),
@@ -94,8 +109,8 @@ void run_cumsum(const Call& call, const Sweep& sweep, const Tiling& tiling) {
 }
 
 void run_softmax(const Call& call, const Sweep& sweep, const Tiling& tiling, bool logarithm) {
-  launch_phases(call, team_program("softmax.cu", "softmax", call, tiling, logarithm), tiling,
-                line_arguments(call, sweep, tiling));
+  launch_phases(call, team_program("softmax.cu", "softmax", call, tiling, logarithm, tiling.meets),
+                tiling, line_arguments(call, sweep, tiling));
 }
 
 void run_norm(const Call& call, const Sweep& sweep, const Tiling& tiling,

@@ -52,7 +52,7 @@ bool team_up_along(Tiling& tiling, const Sweep& sweep, Work work, const TeamShap
       free && length > kLongestWholeRow && lines < (work == Work::reduce ? 2 : 1) * kEnoughTiles;
   // A large team spares a second reading, or makes up for a lack of lines.
   const bool large =
-      work == Work::normalise || (free && lines < kEnoughTiles) || length > kLongestWholeRow;
+      work >= Work::norm || (free && lines < kEnoughTiles) || length > kLongestWholeRow;
   int most = large && !split ? std::min(shape.most_threads, work == Work::scan ? 512 : 1024) : 256;
   // Combining a team's results takes as long as a batch or two.
   if (free && work == Work::reduce && lines >= 16 * kEnoughTiles)
@@ -73,7 +73,7 @@ bool team_up_across(Tiling& tiling, Index length, Index across, Index depth, Wor
   // Tiles start a warp wide, and narrow while there are too few. A scan would rather narrow than
   // split, which makes it read twice; so would a line that then fits one batch.
   int width = std::max(tiling.threads / wanted, power_of_two_for(across, 32));
-  const bool nearly_held = work == Work::normalise && tiling.threads / wanted >= 8;
+  const bool nearly_held = work >= Work::norm && tiling.threads / wanted >= 8;
   const int scale = tiling.access == Access::columns ? 1 : 4;
   const int narrowest = scale * (scans || length <= 256 * depth ? 4 : 8);
   while (width > narrowest && tiling.threads / width < wanted &&
@@ -83,6 +83,33 @@ bool team_up_across(Tiling& tiling, Index length, Index across, Index depth, Wor
   tiling.members = tiling.threads / width;
   const Index enough = scans ? kEnoughTiles / 2 : 2 * kEnoughTiles;
   return length > 4 * tiling.members * depth && ceil_div(across, width) < enough;
+}
+
+/// Changes to splits that meet, if the lines are short enough for that.
+bool arrange_meeting(Tiling& tiling, const Sweep& sweep, Index teams, Index depth,
+                     const TeamShape& shape) {
+  constexpr int kThreads = 256;
+  constexpr Index kBatches = 4;
+  constexpr Index kCounters = 1024;
+  const Index length = sweep.along.count();
+  // Columns are at least 64 bytes wide.
+  for (int width = sweep.across ? power_of_two_for(teams, 32) : 1; width > 0;
+       width = width > 4 ? width / 2 : 0) {
+    const Index batch = kThreads / width * depth;
+    const Index batches = ceil_div(length, batch);
+    const Index tiles = ceil_div(teams, width);
+    if (batches > kBatches * shape.most_meeting || tiles > kCounters) continue;
+    const Index own = std::clamp(tiles * batches / (2 * kEnoughTiles),
+                                 ceil_div(batches, shape.most_meeting), kBatches);
+    if (own >= batches) return false;
+    tiling.threads = kThreads;
+    tiling.members = kThreads / width;
+    tiling.tiles = tiles;
+    tiling.span = own * batch;
+    tiling.splits = ceil_div(batches, own);
+    return tiling.meets = true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -110,6 +137,12 @@ Tiling::Tiling(const Sweep& sweep, Work work, const TeamShape& shape,
     only_runs = access == Access::columns
                     ? kHeld
                     : power_of_two_for(ceil_div(length, members * shape.run), kHeld);
+  }
+  // A second reading is cheap while the lines that are under way fit in L2.
+  const bool rereads = split || (only_runs == 0 && length * sweep.lines.count() > Index{1} << 23);
+  if (rereads && work == Work::softmax && sweep.order == Order::free &&
+      access != Access::scattered && arrange_meeting(*this, sweep, teams, depth, shape)) {
+    return;
   }
   if (!split) return;
   // Columns have more to merge for each split, and so take fewer.
@@ -152,7 +185,7 @@ void add_reduction(experimental::Table& table, const SweepBackend& backend,
     const auto plan = [=, &reduction](const Call& call) -> Plan {
       const Sweep sweep = Sweep::reducing(call, reduction, order);
       const Tensor& x = call.input(0);
-      return {sweep, {sweep, Work::reduce, backend.shape(x.dtype()), {&x}}};
+      return {sweep, {sweep, Work::reduce, backend.shape(call), {&x}}};
     };
     set_functions(row, order, plan,
                   [=](const auto&... arguments) { backend.reduce(arguments..., reduction.fold); });
@@ -167,7 +200,7 @@ void add_mapping(experimental::Table& table, const SweepBackend& backend, const 
     const auto plan = [=](const Call& call) -> Plan {
       const Sweep sweep = Sweep::mapping(call, dim(call), order);
       const Tensor& x = call.input(0);
-      return {sweep, {sweep, work, backend.shape(x.dtype()), {&x, &call.output()}}};
+      return {sweep, {sweep, work, backend.shape(call), {&x, &call.output()}}};
     };
     set_functions(row, order, plan, run);
   });
@@ -187,8 +220,8 @@ void add_norm(experimental::Table& table, const SweepBackend& backend, const cha
       const Tensor& sum = norm.residual.defined() ? call.output(1) : norm.residual;
       return {sweep,
               {sweep,
-               Work::normalise,
-               backend.shape(norm.x.dtype()),
+               Work::norm,
+               backend.shape(call),
                {&norm.x, &call.output(), &norm.residual, &sum},
                vectors_in_runs}};
     };
@@ -213,7 +246,7 @@ void add_sweep_rows(experimental::Table& table, const SweepBackend& backend) {
       [](const Call& call) { return *call.options<CumsumOptions>().dim; }, backend.cumsum);
   for (const bool logarithm : {false, true}) {
     add_mapping(
-        table, backend, logarithm ? "log_softmax" : "softmax", Work::normalise,
+        table, backend, logarithm ? "log_softmax" : "softmax", Work::softmax,
         [](const Call& call) { return call.options<SoftmaxOptions>().dim; },
         [=](const auto&... arguments) { backend.softmax(arguments..., logarithm); });
   }

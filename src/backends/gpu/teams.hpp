@@ -23,7 +23,8 @@ enum class Access : std::uint8_t {
 enum class Work : std::uint8_t {
   reduce,
   scan,
-  normalise,  ///< Reads each line twice, unless it is a single batch.
+  norm,     ///< Reads each line twice, unless it is a single batch.
+  softmax,  ///< The same, but its splits may also meet.
 };
 
 /// What a backend's kernels are made of, for one dtype.
@@ -32,6 +33,8 @@ struct TeamShape {
   int column_run;     ///< The lines that one access takes. 0 if there are no aligned accesses.
   int least_threads;  ///< In a block.
   int most_threads;
+  /// How many blocks may wait for one another, each with four batches on the chip. May be 0.
+  int most_meeting;
 };
 
 struct Tiling {
@@ -51,12 +54,14 @@ struct Tiling {
   std::int64_t tiles = 0;
   std::int64_t splits = 1;
   std::int64_t span = 0;  ///< The length of a split.
+  /// The splits keep their elements and wait for one another, which spares a second reading.
+  bool meets = false;
 };
 
 /// All that a backend brings to the reductions, cumsum, the softmaxes and the norms.
 struct SweepBackend {
   Backend backend;
-  TeamShape (*shape)(DType dtype);
+  TeamShape (*shape)(const experimental::Call&);
   /// For the rows that do arithmetic. May be null.
   experimental::Decline (*supports)(const experimental::Call&);
   void (*reduce)(const experimental::Call&, const Sweep&, const Tiling&, ops::Fold);

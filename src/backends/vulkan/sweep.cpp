@@ -16,9 +16,10 @@ constexpr int kThreads = 256;
 /// As team.glsl numbers them.
 enum class Phase : std::uint8_t { whole, measure, write };
 
-gpu::TeamShape team_shape(DType dtype) {
-  return {is_half(dtype) ? 8 : 4, is_half(dtype) || dtype == DType::f32 ? 4 : 0, kThreads,
-          kThreads};
+gpu::TeamShape team_shape(const Call& call) {
+  const DType dtype = call.input(0).dtype();
+  return {is_half(dtype) ? 8 : 4, is_half(dtype) || dtype == DType::f32 ? 4 : 0, kThreads, kThreads,
+          0};
 }
 
 /// Adds `args.name`: each axis's extent, then the strides of `operands`. A shader takes either one
@@ -49,7 +50,7 @@ Shader team_shader(const Call& call, std::string_view file, const Sweep& sweep,
   const bool scattered = tiling.access == gpu::Access::scattered;
   // A software device takes long to compile, so there one pipeline serves all scattered calls.
   const bool general =
-      scattered && (gpu_of(call).adapter.info.software || team_shape(dtype).column_run == 0);
+      scattered && (gpu_of(call).adapter.info.software || team_shape(call).column_run == 0);
   const bool flat = !general && sweep.lines.rank() == 1 && sweep.along.rank() == 1;
   Shader shader(
       call, file,

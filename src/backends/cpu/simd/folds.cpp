@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace stoker::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr std::int64_t kAhead = 2048;
+constexpr std::int64_t kAhead = 4096;
 /// Columns are taken this many rows at a time, since a core reads a few streams faster than one.
 constexpr int kStreams = 4;
 
@@ -44,13 +44,13 @@ void sum_rows(Tile x, TileSize size, T* sums) {
 
 template <class Stored, class T = Wide<Stored>>
 void sum_columns(Tile x, TileSize size, T* sums) {
-  const std::int64_t lead = std::max(kStreams * x.stride * kSizeOf<Stored>, kAhead);
-  for_each_tile<kStreams, 1>(size.rows, [=](std::int64_t first, auto rows) STOKER_INLINE {
+  const std::int64_t apart = size.rows / kStreams;  // Distant streams are faster still.
+  for_each_tile<kStreams, 1>(size.rows, [=](std::int64_t done, auto rows) STOKER_INLINE {
+    const std::int64_t first = rows == 1 ? done : done / kStreams;
     for_each_step<T>(size.width, [=](auto step) STOKER_INLINE {
       Vector<T> part = splat<T>(0);
       unrolled<rows, 1>([&](int r, int) STOKER_INLINE {
-        fetch_ahead(x.row<Stored>(first + r), step.index, lead);
-        part += load_wide(step, x.row<Stored>(first + r));
+        part += load_wide(step, x.row<Stored>(first + r * apart));
       });
       step.store(step.load(sums) + part, sums);
     });
@@ -146,14 +146,13 @@ T scan_rows(Tile x, Tile y, TileSize size, T base, bool past_cache) {
   for (std::int64_t r = 0; r < size.rows; ++r) {
     const Stored* row = x.row<Stored>(r);
     carry = splat<T>(0);
-    write_row<Subnormals::kept>(y.row<Stored>(r), size.width, past_cache,
-                                [&](auto step) STOKER_INLINE {
-                                  fetch_ahead(row, step.index, kAhead);
-                                  const Vector<T> own = running_sum<T>(load_wide(step, row));
-                                  const Vector<T> sums = own + carry;
-                                  carry += hn::BroadcastLane<kLanes<T> - 1>(own);
-                                  return sums + splat(base);
-                                });
+    write_row(y.row<Stored>(r), size.width, past_cache, [&](auto step) STOKER_INLINE {
+      fetch_ahead(row, step.index, kAhead);
+      const Vector<T> own = running_sum<T>(load_wide(step, row));
+      const Vector<T> sums = own + carry;
+      carry += hn::BroadcastLane<kLanes<T> - 1>(own);
+      return sums + splat(base);
+    });
   }
   return hn::GetLane(carry);
 }
@@ -162,13 +161,12 @@ template <class Stored, class T = Wide<Stored>>
 void scan_columns(Tile x, Tile y, TileSize size, T* sums, const T* bases, bool past_cache) {
   for (std::int64_t r = 0; r < size.rows; ++r) {
     const Stored* row = x.row<Stored>(r);
-    write_row<Subnormals::kept>(y.row<Stored>(r), size.width, past_cache,
-                                [=](auto step) STOKER_INLINE {
-                                  fetch_ahead(row, step.index, x.stride * kSizeOf<Stored>);
-                                  const Vector<T> sum = step.load(sums) + load_wide(step, row);
-                                  step.store(sum, sums);
-                                  return sum + step.load(bases);
-                                });
+    write_row(y.row<Stored>(r), size.width, past_cache, [=](auto step) STOKER_INLINE {
+      fetch_ahead(row, step.index, x.stride * kSizeOf<Stored>);
+      const Vector<T> sum = step.load(sums) + load_wide(step, row);
+      step.store(sum, sums);
+      return sum + step.load(bases);
+    });
   }
 }
 

@@ -54,6 +54,43 @@ HWY_INLINE Sums<T> sums_about(Vector<T> pivot, std::int64_t width, const Read& r
   return sums;
 }
 
+/// Of a group of rows, each in its lane. Unless they are centred, the mean counts as 0.
+template <class T>
+struct Moments {
+  // Spelled out, since GCC compiles an implicit one for the baseline target.
+  HWY_INLINE Moments() : pivot(splat<T>(0)), mean(pivot), variance(pivot) {}
+
+  template <class Read>
+  HWY_INLINE void measure(TileSize size, bool centred, const Read& read) {
+    const Vector<T> share = splat(1 / static_cast<T>(size.width));
+    pivot = mean = splat<T>(0);
+    for (bool again = false;; again = true) {
+      const Lanes<T> pivots(pivot);
+      for (std::int64_t r = 0; r < size.rows; ++r) {
+        const Sums<T> sums = sums_about<T>(pivots.splat(r), size.width,
+                                           [&](auto step) STOKER_INLINE { return read(r, step); });
+        values[r] = sums.values;
+        squares[r] = sums.squares;
+      }
+      variance = squares.sums() * share;
+      if (!centred) return;
+      // Where the mean dwarfs the spread, the variance cancels, and a second pass measures from it.
+      mean = values.sums() * share;
+      const auto sound = hn::And((mean + mean) * mean <= variance, hn::IsFinite(variance));
+      if (again || hn::AllTrue(kTag<T>, sound)) break;
+      pivot = hn::IfThenZeroElse(sound, mean);
+    }
+    variance -= mean * mean;
+    variance = hn::IfThenZeroElse(variance < splat<T>(0), variance);
+  }
+
+  Vector<T> pivot;
+  Vector<T> mean;  ///< From the pivot.
+  Vector<T> variance;
+  RowVectors<T> values;
+  RowVectors<T> squares;
+};
+
 template <class Stored>
 HWY_INLINE Vector<Wide<Stored>> as_stored(Vector<Wide<Stored>> values) {
   if constexpr (std::is_same_v<Stored, hwy::bfloat16_t>) {
@@ -68,7 +105,6 @@ HWY_INLINE Vector<Wide<Stored>> as_stored(Vector<Wide<Stored>> values) {
 template <class Stored, bool kAdds, class T>
 void normalise(const NormTiles<T> tiles, TileSize size, bool past_cache) {
   const Grouping<Stored> grouping(tiles.x, size);
-  const Vector<T> share = splat(1 / static_cast<T>(size.width));
   const auto read = [&](std::int64_t r, auto step, std::int64_t lead) STOKER_INLINE {
     const Stored* x = tiles.x.template row<Stored>(r);
     fetch_ahead(x, step.index, lead);
@@ -77,50 +113,29 @@ void normalise(const NormTiles<T> tiles, TileSize size, bool past_cache) {
     fetch_ahead(residual, step.index, lead);
     return as_stored<Stored>(load_wide(step, x) + load_wide(step, residual));
   };
-  RowVectors<T> values;
-  RowVectors<T> squares;
+  Moments<T> moments;
   for (std::int64_t first = 0; first < size.rows; first += grouping.rows) {
     const std::int64_t count = std::min(grouping.rows, size.rows - first);
-    Lanes<T> pivots(splat<T>(0));
-    Vector<T> mean = splat<T>(0);
-    Vector<T> square;
-    for (bool again = false;; again = true) {
-      for (std::int64_t r = 0; r < count; ++r) {
-        const Sums<T> sums = sums_about<T>(
-            pivots.splat(r), size.width,
-            [&](auto step) STOKER_INLINE { return read(first + r, step, grouping.kLeastLead); });
-        values[r] = sums.values;
-        squares[r] = sums.squares;
-      }
-      square = squares.sums() * share;
-      if (kAdds || !tiles.centred) break;
-      // Where the mean dwarfs the spread, the variance cancels, and a second pass measures from it.
-      mean = values.sums() * share;
-      const auto sound = hn::And((mean + mean) * mean <= square, hn::IsFinite(square));
-      if (again || hn::AllTrue(kTag<T>, sound)) break;
-      pivots = Lanes<T>(hn::IfThenZeroElse(sound, mean));
-    }
-    const Vector<T> variance = square - mean * mean;
-    const Lanes<T> means(mean);
-    const Lanes<T> scales(
-        splat<T>(1) /
-        hn::Sqrt(hn::IfThenZeroElse(variance < splat<T>(0), variance) + splat(tiles.eps)));
+    moments.measure({count, size.width}, !kAdds && tiles.centred,
+                    [&](std::int64_t r, auto step)
+                        STOKER_INLINE { return read(first + r, step, grouping.kLeastLead); });
+    const Lanes<T> pivots(moments.pivot);
+    const Lanes<T> means(moments.mean);
+    const Lanes<T> scales(splat<T>(1) / hn::Sqrt(moments.variance + splat(tiles.eps)));
 
     for (std::int64_t r = 0; r < count; ++r) {
       const auto normalised = [&, pivot = pivots.splat(r), centre = means.splat(r),
                                scale = scales.splat(r)](auto step) STOKER_INLINE {
         Vector<T> y = read(first + r, step, grouping.lead);
         if constexpr (kAdds) {
-          store_narrow<Subnormals::kept>(step, y, tiles.sum.template row<Stored>(first + r),
-                                         past_cache);
+          store_narrow(step, y, tiles.sum.template row<Stored>(first + r), past_cache);
         }
         y = (kAdds ? y : y - pivot - centre) * scale;
         if (tiles.weight) y *= step.load(tiles.weight);
         if (!kAdds && tiles.bias) y += step.load(tiles.bias);
         return y;
       };
-      write_row<Subnormals::free>(tiles.y.template row<Stored>(first + r), size.width, past_cache,
-                                  normalised);
+      write_row(tiles.y.template row<Stored>(first + r), size.width, past_cache, normalised);
     }
   }
 }
@@ -135,25 +150,17 @@ void norm_rows(const NormTiles<T>& tiles, TileSize size, bool past_cache) {
 template <class T>
 constexpr T kLowest = std::numeric_limits<T>::lowest();
 
-/// e^x for x <= 0, as a power of two, in three quarters of the instructions of `softmax_exp`. The
-/// error grows with |x|, and so only where the result hardly counts.
+/// As `softmax_exp`, in half the instructions. The error grows with |x|, and so only where the
+/// result hardly counts.
 HWY_INLINE Vector<float> weights_of(Vector<float> x) {
-  const Vector<float> log2e = splat(std::numbers::log2e_v<float>);
-  // Adding this rounds to an integer, and leaves it in the low bits with an exponent's bias.
-  const Vector<float> rounder = splat(0x1.8p23F + 127);
-  const Vector<float> shifted = hn::MulAdd(x, log2e, rounder);
-  const Vector<float> fraction =
-      polynomial(hn::MulAdd(x, log2e, rounder - shifted), 1.0F, 0.693146978F, 0.240222421F,
-                 0.0555073375F, 0.00967151289F, 0.00132647241F);
-  const Vector<float> power = as<float>(hn::ShiftLeft<23>(as<std::int32_t>(shifted)));
-  return hn::IfThenZeroElse(x < splat(-80.0F), fraction * power);
+  return hn::IfThenZeroElse(x < splat(-80.0F), exp2(x * splat(std::numbers::log2e_v<float>)));
 }
 HWY_INLINE Vector<double> weights_of(Vector<double> x) { return softmax_exp(x); }
 
 /// What turns a weight, or with `logarithm` a score, into the result.
 template <class T>
 HWY_NOINLINE Vector<T> normaliser(Vector<T> total, bool logarithm) {
-  return logarithm ? log1p(total - splat<T>(1)) : splat<T>(1) / total;
+  return logarithm ? log(total) : splat<T>(1) / total;
 }
 
 /// Rows of one piece keep their weights. A longer one is measured in one pass over memory, against
@@ -214,7 +221,7 @@ void softmax_rows(Tile x, Tile y, TileSize size, bool logarithm, bool past_cache
                                 const Vector<T> scores = load_wide(step, row) - origin;
                                 return logarithm ? scores - factor : weights_of(scores) * factor;
                               };
-      write_row<Subnormals::free>(y.row<Stored>(first + r), size.width, past_cache, result);
+      write_row(y.row<Stored>(first + r), size.width, past_cache, result);
     }
   }
 }
@@ -252,13 +259,12 @@ void softmax_columns(Tile x, Tile y, TileSize size, bool logarithm, bool past_ca
     store(normaliser<T>(load(totals + i), logarithm), totals + i);
   for (std::int64_t r = size.rows - 1; r >= 0; --r) {  // The last rows are still in cache.
     const Stored* row = x.row<Stored>(r);
-    write_row<Subnormals::free>(
-        y.row<Stored>(r), size.width, past_cache, [&](auto step) STOKER_INLINE {
-          fetch_ahead(row, step.index, -x.stride * kSizeOf<Stored>);
-          const Vector<T> scores = load_wide(step, row) - load(largest + step.index);
-          const Vector<T> factors = load(totals + step.index);
-          return logarithm ? scores - factors : weights_of(scores) * factors;
-        });
+    write_row(y.row<Stored>(r), size.width, past_cache, [&](auto step) STOKER_INLINE {
+      fetch_ahead(row, step.index, -x.stride * kSizeOf<Stored>);
+      const Vector<T> scores = load_wide(step, row) - load(largest + step.index);
+      const Vector<T> factors = load(totals + step.index);
+      return logarithm ? scores - factors : weights_of(scores) * factors;
+    });
   }
 }
 

@@ -41,30 +41,18 @@ HWY_INLINE auto load_wide(Step step, const Stored* row) {
   }
 }
 
-/// Whether a bf16 result below 2^-126 may become 0, which lets AVX-512 round in one instruction.
-enum class Subnormals : std::uint8_t { kept, free };
-
-template <class Stored, Subnormals kSubnormals>
-inline constexpr bool kRoundsNatively =
-    HWY_TARGET <= HWY_AVX3_ZEN4 && kSubnormals == Subnormals::free &&
-    std::is_same_v<Stored, hwy::bfloat16_t>;
-
-template <Subnormals kSubnormals, class Step, class Stored>
+template <class Step, class Stored>
 HWY_INLINE void store_narrow(Step step, Vector<Wide<Stored>> values, Stored* row, bool past_cache) {
-  auto* halves = reinterpret_cast<std::uint16_t*>(row);
-  if constexpr (kRoundsNatively<Stored, kSubnormals>) {
-    step.store(hn::BitCast(kNarrowTag<std::uint16_t>, hn::DemoteTo(kNarrowTag<Stored>, values)),
-               halves, past_cache);
-  } else if constexpr (kIsHalf<Stored>) {
-    step.store(hn::BitCast(kNarrowTag<std::uint16_t>, from_f32<Stored>(values)), halves,
-               past_cache);
+  if constexpr (kIsHalf<Stored>) {
+    step.store(hn::BitCast(kNarrowTag<std::uint16_t>, from_f32<Stored>(values)),
+               reinterpret_cast<std::uint16_t*>(row), past_cache);
   } else {
     step.store(values, row, past_cache);
   }
 }
 
 /// Stores `values(step)` over a row, taking the steps in order.
-template <Subnormals kSubnormals, class Stored, class Values>
+template <class Stored, class Values>
 HWY_INLINE void write_row(Stored* row, std::int64_t width, bool past_cache, const Values& values) {
   constexpr std::int64_t kStep = kLanes<Wide<Stored>>;
   std::int64_t first = 0;
@@ -72,17 +60,13 @@ HWY_INLINE void write_row(Stored* row, std::int64_t width, bool past_cache, cons
     for (; first + 2 * kStep <= width; first += 2 * kStep) {
       const Vector<float> low = values(WholeStep{first});
       const Vector<float> high = values(WholeStep{first + kStep});
-      auto* halves = reinterpret_cast<std::uint16_t*>(row) + first;
-      if constexpr (kRoundsNatively<Stored, kSubnormals>) {
-        store(as<std::uint16_t>(hn::OrderedDemote2To(kTag<Stored>, low, high)), halves, past_cache);
-      } else {
-        store(halves_from_f32<Stored>(low, high), halves, past_cache);
-      }
+      store(halves_from_f32<Stored>(low, high), reinterpret_cast<std::uint16_t*>(row) + first,
+            past_cache);
     }
   }
   for_each_step<Wide<Stored>>(width - first, [&](auto step) STOKER_INLINE {
     step.index += first;
-    store_narrow<kSubnormals>(step, values(step), row, past_cache);
+    store_narrow(step, values(step), row, past_cache);
   });
 }
 

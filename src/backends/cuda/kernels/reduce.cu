@@ -188,7 +188,7 @@ void reduce(const ReduceArguments& args) {
   states = team.reduce(states, combine);
   if (team.phase() != Phase::whole) {
     if (team.leads()) team.template partial<States>(blockIdx.y) = states;
-    if (!is_last_split(args.finished)) return;
+    if (!is_last_split(args.teams.finished)) return;
     states = filled<Own::kLines>(Fold::identity());
     team.template each_partial<States>(gridDim.y,
                                        [&](States part) { states = combine(states, part); });

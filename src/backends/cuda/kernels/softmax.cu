@@ -12,93 +12,113 @@ inline float weight_of(float x) {
 }
 inline double weight_of(double x) { return exp(x); }
 
-template <class T, int kThreads, int kAccess, int kMembers, int kOnlyRuns, bool kLog>
-void softmax(const LineArguments& args) {
-  using Own = Team<T, kThreads, kAccess, kMembers, kOnlyRuns>;
-  using W = Wide<T>;
-  using PerLine = typename Own::template PerLine<W>;
-  constexpr int kLines = Own::kLines;
-  struct Partial {
-    PerLine largest;
-    PerLine total;
-  };
-  const Own team(args.teams, args.lines.count);
-  const Offsets<2> at = locate_line(args.lines, team.line());
-  const Phase phase = team.phase();
-  await_inputs();
-
-  // Being finite, it turns an entry of -inf into 0 and not NaN.
-  const PerLine lowest =
-      filled<kLines>(W(sizeof(W) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023));
-  PerLine largest = lowest;
-  PerLine total{};
-  const auto rise_to = [&](const PerLine& risen) {
+/// Of some elements in each of a team's lines: the largest, and the sum of e^(x - largest).
+template <class W, int kLines>
+struct Measure {
+  void rise_to(const Vector<W, kLines>& risen) {
 #pragma unroll
     for (int i = 0; i < kLines; ++i) total[i] = product(total[i], weight_of(largest[i] - risen[i]));
     largest = risen;
-  };
-  typename Own::Widened held;
-  const auto hold = [&](Batch batch) {
-    const auto stored = team.read(typed<T>(args.x, at[0]), args.steps[0], batch);
-#pragma unroll
-    for (int n = 0; n < Own::kHeld; ++n) held[n] = stored[n].wide();
-  };
-
-  Batch batch = phase == Phase::write ? team.last() : team.first();
-  if (phase == Phase::write) {
-    team.template each_partial<Partial>(args.teams.splits, [&](Partial part) {
-      rise_to(itemwise(Max{})(largest, part.largest));
-#pragma unroll
-      for (int i = 0; i < kLines; ++i)
-        total[i] += part.total[i] * weight_of(part.largest[i] - largest[i]);
-    });
   }
+
+  template <class Team>
+  Measure over(const Team& team) const {
+    Measure all = *this;
+    all.rise_to(team.reduce(largest, itemwise(Max{})));
+    all.total = team.reduce(all.total, itemwise(Sum{}));
+    return all;
+  }
+
+  template <class Team>
+  static Measure of_splits(const Team& team, int splits) {
+    Measure own;
+    team.template each_partial<Measure>(splits, [&](Measure part) {
+      own.rise_to(itemwise(Max{})(own.largest, part.largest));
+      part.rise_to(own.largest);
+      own.total = itemwise(Sum{})(own.total, part.total);
+    });
+    return own.over(team);
+  }
+
+  // Being finite, it turns an entry of -inf into 0 and not NaN.
+  Vector<W, kLines> largest =
+      filled<kLines>(W(sizeof(W) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023));
+  Vector<W, kLines> total{};
+};
+
+/// If the splits meet, the earlier batches wait in shared memory.
+template <class T, int kThreads, int kAccess, int kMembers, int kOnlyRuns, bool kLog, bool kMeets>
+void softmax(const LineArguments& args) {
+  using Own = Team<T, kThreads, kAccess, kMembers, kOnlyRuns>;
+  using W = Wide<T>;
+  using Run = Packed<T, Own::kRun>;
+  constexpr int kLines = Own::kLines;
+  using Measured = Measure<W, kLines>;
+  const Own team(args.teams, args.lines.count, kMeets);
+  const Offsets<2> at = locate_line(args.lines, team.line());
+  const T* x = typed<T>(args.x, at[0]);
+  const Phase phase = kMeets ? Phase::meet : team.phase();
+  extern __shared__ Vector<u32, 4> shared[];
+  Run* kept = reinterpret_cast<Run*>(shared) + threadIdx.x;
+  await_inputs();
+
+  typename Own::template Held<T> held;
+  typename Own::Widened weights;  // Kept only for a lone batch, since they take more registers.
+  Measured own;
+  Batch batch = phase == Phase::write ? team.last() : team.first();
   for (; phase != Phase::write; batch = team.next(batch)) {
-    hold(batch);
-    PerLine risen = largest;
+    held = team.read(x, args.steps[0], batch);
+#pragma unroll
+    for (int n = 0; n < Own::kHeld; ++n) {
+      if (kMeets && !team.is_last(batch)) kept[n * kThreads] = held[n];
+    }
+    auto risen = own.largest;
     team.each(batch,
               [&](int n, int i) { risen[i % kLines] = Max{}(risen[i % kLines], held[n][i]); });
-    rise_to(risen);
-    PerLine sums{};
+    own.rise_to(risen);
+    Vector<W, kLines> sums{};
     team.each(batch, [&](int n, int i) {
-      const W weight = weight_of(held[n][i] - largest[i % kLines]);
-      sums[i % kLines] += weight;
-      if (!kLog) held[n][i] = weight;
+      sums[i % kLines] += weights[n][i] = weight_of(held[n][i] - risen[i % kLines]);
     });
-    total = itemwise(Sum{})(total, sums);
+    own.total = itemwise(Sum{})(own.total, sums);
     if (team.is_last(batch)) break;
+    kept += Own::kHeld * kThreads;
   }
 
-  PerLine origin = largest;  // Of the weights that this thread holds.
-  rise_to(team.reduce(largest, itemwise(Max{})));
-  total = team.reduce(total, itemwise(Sum{}));
-  if (phase == Phase::measure) {
-    if (team.leads()) team.template partial<Partial>(blockIdx.y) = {largest, total};
-    return;
+  Measured all;
+  if (phase != Phase::write) all = own.over(team);
+  if (phase == Phase::measure || kMeets) {
+    if (team.leads()) team.template partial<Measured>(team.split()) = all;
+    if (!kMeets) return;
+    team.meet();
   }
+  if (phase != Phase::whole) all = Measured::of_splits(team, args.teams.splits);
 
-  if (phase == Phase::write) origin = largest;
-  PerLine factor;
+  const auto origin =
+      phase == Phase::whole ? own.largest : all.largest;  // Of this thread's weights.
+  Vector<W, kLines> factor;
 #pragma unroll
   for (int i = 0; i < kLines; ++i) {
-    factor[i] = kLog ? log(total[i]) : weight_of(origin[i] - largest[i]) * (1 / total[i]);
+    factor[i] =
+        kLog ? log(all.total[i]) : weight_of(origin[i] - all.largest[i]) * (1 / all.total[i]);
   }
-  for (bool holds = phase == Phase::whole;; holds = false, batch = team.previous(batch)) {
-    if (!holds) {
-      hold(batch);
-      if (!kLog)
-        team.each(batch,
-                  [&](int n, int i) { held[n][i] = weight_of(held[n][i] - origin[i % kLines]); });
+  for (bool holds = phase != Phase::write;; holds = false, batch = team.previous(batch)) {
+    if (!holds) kept -= Own::kHeld * kThreads;
+#pragma unroll
+    for (int n = 0; n < Own::kHeld; ++n) {
+      if (!holds) held[n] = kMeets ? kept[n * kThreads] : team.read(x, args.steps[0], batch, n);
     }
 #pragma unroll
     for (int n = 0; n < Own::kHeld; ++n) {
       if (!team.has(batch, n)) continue;
+      auto results = held[n].wide();
 #pragma unroll
       for (int i = 0; i < Own::kRun; ++i) {
         const int line = i % kLines;
-        held[n][i] = kLog ? held[n][i] - largest[line] - factor[line] : held[n][i] * factor[line];
+        const W weight = Own::kOneBatch ? weights[n][i] : weight_of(results[i] - origin[line]);
+        results[i] = kLog ? results[i] - all.largest[line] - factor[line] : weight * factor[line];
       }
-      team.write(typed<T>(args.y, at[1]), args.steps[1], batch, n, narrow<T>(held[n]));
+      team.write(typed<T>(args.y, at[1]), args.steps[1], batch, n, narrow<T>(results));
     }
     if (team.is_first(batch)) break;
   }

@@ -5,13 +5,15 @@
 
 namespace stoker::cuda {
 
-/// Lines that are split take two launches: one to measure each split, and one to write.
-enum class Phase : unsigned char { whole, measure, write };
+/// Lines that are split take two launches: one to measure each split, and one to write. Splits
+/// that meet do both in one, and run along the grid's first axis so that they start together.
+enum class Phase : unsigned char { whole, measure, write, meet };
 
 struct Teams {
   Index length;
   Index span;
   void* partials;
+  unsigned* finished;  ///< For each tile, how many of its splits are done.
   int splits;
   int member_bits;
   bool across;  ///< Neighbouring threads belong to neighbouring teams.
@@ -21,7 +23,6 @@ struct Teams {
 struct ReduceArguments {
   void* y;
   const void* x;
-  unsigned* finished;  ///< For each tile, how many of its splits are done.
   bool averages;
   bool least;
   Teams teams;

@@ -91,22 +91,25 @@ class Team {
   using Held = Vector<Packed<U, kRun>, kHeld>;
   using Widened = Vector<Vector<Wide<T>, kRun>, kHeld>;
 
-  Team(const Teams& teams, Index lines)
+  Team(const Teams& teams, Index lines, bool meets = false)
       : teams_(teams),
+        tile_(meets ? blockIdx.y : blockIdx.x),
+        split_(meets ? blockIdx.x : blockIdx.y),
         across_(kAccess == kColumns || (kAccess == kScattered && teams.across)),
         member_bits_(kMembers > 0 ? __ffs(kMembers) - 1 : teams.member_bits),
         members_(1 << member_bits_),
         slots_(kThreads >> member_bits_),
         member_(across_ ? threadIdx.x * members_ / kThreads : threadIdx.x & (members_ - 1)),
         slot_(across_ ? threadIdx.x & (slots_ - 1) : threadIdx.x % kThreads >> member_bits_),
-        line_((Index{blockIdx.x} * slots_ + slot_) * kLines),
+        line_((Index{tile_} * slots_ + slot_) * kLines),
         live_(kMembers == kThreads || line_ < lines),
-        begin_(kOneBatch ? 0 : blockIdx.y * teams.span),
+        begin_(kOneBatch ? 0 : split_ * teams.span),
         end_(kOneBatch ? teams.length : min(begin_ + teams.span, teams.length)) {}
 
   /// Teams beyond the last line touch no memory, but keep step with the others.
   Index line() const { return live_ ? line_ : 0; }
   Phase phase() const { return kOneBatch ? Phase::whole : teams_.phase; }
+  int split() const { return split_; }
   bool leads() const { return live_ && member_ == 0; }
 
   Batch first() const { return batch_at(begin_); }
@@ -188,8 +191,7 @@ class Team {
   /// The team's partial result for one split.
   template <class State>
   State& partial(int split) const {
-    return typed<State>(
-        teams_.partials)[(Index{blockIdx.x} * teams_.splits + split) * slots_ + slot_];
+    return typed<State>(teams_.partials)[(Index{tile_} * teams_.splits + split) * slots_ + slot_];
   }
 
   /// Calls `visit(partial)` for this thread's share of the splits below `end`.
@@ -197,6 +199,21 @@ class Team {
   void each_partial(int end, Visit visit) const {
 #pragma unroll 4
     for (int split = member_; split < end; split += members_) visit(partial<State>(split));
+  }
+
+  /// Waits until all of the tile's splits have called it, and then sees what they wrote.
+  void meet() const {
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      // Each split counts once as it comes and once as it goes, and then the counter wraps to 0.
+      unsigned* counter = teams_.finished + tile_;
+      __threadfence();
+      atomicInc(counter, 2 * teams_.splits - 1);
+      while (*static_cast<volatile unsigned*>(counter) < teams_.splits) __nanosleep(64);
+      __threadfence();
+      atomicInc(counter, 2 * teams_.splits - 1);
+    }
+    __syncthreads();
   }
 
   /// Every thread of the block must call it, and gets its own team's result.
@@ -282,6 +299,8 @@ class Team {
   }
 
   const Teams& teams_;
+  unsigned tile_;
+  unsigned split_;
   bool across_;
   int member_bits_;
   int members_;
