@@ -16,5 +16,6 @@
 #include "stoker/ops/quant.hpp"
 #include "stoker/ops/reduce.hpp"
 #include "stoker/ops/sampling.hpp"
+#include "stoker/ops/state_space.hpp"
 #include "stoker/packed_weight.hpp"
 #include "stoker/tensor.hpp"

@@ -20,5 +20,6 @@ std::vector<experimental::Operator> quant_operators();
 std::vector<experimental::Operator> rope_operators();
 std::vector<experimental::Operator> attention_operators();
 std::vector<experimental::Operator> sampling_operators();
+std::vector<experimental::Operator> state_space_operators();
 
 }  // namespace stoker::ops

@@ -40,6 +40,7 @@ constexpr std::array kFamilies{
     ops::rope_operators,
     ops::attention_operators,
     ops::sampling_operators,
+    ops::state_space_operators,
 };
 // clang-format on
 

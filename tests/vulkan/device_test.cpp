@@ -78,6 +78,7 @@ TEST_F(Vulkan, SubgroupRowsKeepTheirGuarantees) {
                              "nonzero count_and_list f32, i64",
                              "matmul_quant matvec_int8_packed f32, u8, f32",
                              "attention split_kv f32, f16, f16, f32"};
+  rows.insert("ssd_scan recurrent f32, f32");
   if (adapter.f16_matrices) rows.insert("matmul cooperative_packed f32, f16, f32");
   expect_verified(open(), rows);
 }

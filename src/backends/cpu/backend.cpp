@@ -92,6 +92,8 @@ void add_kernels(experimental::Table& table) {
   add_rope(table);
   add_tiled_attention(table);
   add_split_attention(table);
+  add_causal_conv(table);
+  add_scans(table);
 }
 
 }  // namespace stoker::cpu

@@ -14,5 +14,6 @@ void add_matmul_rows(experimental::Table& table);
 void add_quant_matmul_rows(experimental::Table& table);
 void add_attention_rows(experimental::Table& table);
 void add_sampling_rows(experimental::Table& table);
+void add_state_space_rows(experimental::Table& table);
 
 }  // namespace stoker::cuda

@@ -15,6 +15,7 @@ void add_lookup_rows(experimental::Table& table);
 void add_matmul_rows(experimental::Table& table);
 void add_attention_rows(experimental::Table& table);
 void add_sampling_rows(experimental::Table& table);
+void add_state_space_rows(experimental::Table& table);
 
 /// Copies or casts `x` into `out`, as a step of another row.
 void dispatch_cast(const experimental::Call& call, const Tensor& out, const Tensor& x);
