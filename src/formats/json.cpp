@@ -1,5 +1,7 @@
 #include "formats/json.hpp"
 
+#include <algorithm>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
@@ -11,6 +13,32 @@ namespace stoker::formats {
 namespace {
 
 constexpr std::size_t kMaxDepth = 64;
+
+constexpr std::string_view kFloatTag = "__float__";
+constexpr std::pair<std::string_view, double> kSpecialFloats[]{
+    {"Infinity", std::numeric_limits<double>::infinity()},
+    {"-Infinity", -std::numeric_limits<double>::infinity()},
+    {"NaN", std::numeric_limits<double>::quiet_NaN()}};
+
+/// The parser knows no bare `Infinity`, so each becomes the tagged form.
+std::string tag_special_floats(std::string_view json) {
+  std::string tagged;
+  for (bool in_string = false; !json.empty();) {
+    const auto* special = std::ranges::find_if(kSpecialFloats, [&](const auto& entry) {
+      return !in_string && json.starts_with(entry.first);
+    });
+    if (special != std::end(kSpecialFloats)) {
+      tagged += text(R"({{"{}":"{}"}})", kFloatTag, special->first);
+      json.remove_prefix(special->first.size());
+      continue;
+    }
+    const std::string_view next = json.substr(0, in_string && json.front() == '\\' ? 2 : 1);
+    if (next == "\"") in_string = !in_string;
+    tagged += next;
+    json.remove_prefix(next.size());
+  }
+  return tagged;
+}
 
 /// Builds a Value from the parser's events, with no second tree in between.
 class Builder {
@@ -37,7 +65,15 @@ class Builder {
     return true;
   }
   bool end_array() { return close(std::move(open_.back().list)); }
-  bool end_object() { return close(std::move(open_.back().map)); }
+  bool end_object() {
+    Value::Map& map = open_.back().map;
+    if (map.size() == 1 && map.front().first == kFloatTag) {
+      for (const auto& [name, number] : kSpecialFloats) {
+        if (map.front().second == Value(std::string(name))) return close(number);
+      }
+    }
+    return close(std::move(map));
+  }
 
   [[noreturn]] bool parse_error(std::size_t position, const std::string& /*token*/,
                                 const std::exception& /*error*/) {
@@ -89,6 +125,10 @@ Setting parse_json(std::string_view json, const std::string& file) {
 }
 
 Setting read_json(const std::string& path) { return parse_json(read_text(path), path); }
+
+Setting read_config_json(const std::string& path) {
+  return parse_json(tag_special_floats(read_text(path)), path);
+}
 
 Setting read_optional_json(const std::string& path) {
   return is_file(path) ? read_json(path) : Setting({}, path);

@@ -50,13 +50,15 @@ std::int64_t Setting::integer(std::int64_t least, std::int64_t most,
   return *integer;
 }
 
+double Setting::number() const {
+  const auto* integer = value_.as<std::int64_t>();
+  return integer != nullptr ? static_cast<double>(*integer) : expect<double>("a number");
+}
+
 double Setting::positive(std::optional<double> fallback) const {
   if (fallback && !given()) return *fallback;
-  const auto* integer = value_.as<std::int64_t>();
-  const double number =
-      integer != nullptr ? static_cast<double>(*integer) : expect<double>("a number");
-  if (!std::isfinite(number) || number <= 0) reject_as_damaged("a positive number");
-  return number;
+  if (!std::isfinite(number()) || number() <= 0) reject_as_damaged("a positive number");
+  return number();
 }
 
 std::string Setting::string(std::optional<std::string_view> fallback) const {

@@ -33,6 +33,7 @@ class Setting {
   [[nodiscard]] bool flag(std::optional<bool> fallback = {}) const;
   [[nodiscard]] std::int64_t integer(std::int64_t least, std::int64_t most,
                                      std::optional<std::int64_t> fallback = {}) const;
+  [[nodiscard]] double number() const;
   /// A finite number above zero.
   [[nodiscard]] double positive(std::optional<double> fallback = {}) const;
   [[nodiscard]] std::string string(std::optional<std::string_view> fallback = {}) const;

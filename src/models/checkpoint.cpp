@@ -53,6 +53,16 @@ ModuleNames gpt2_names(const StoredTensors& tensors) {
           .transposed_layers = true};
 }
 
+/// The first exports named the embedding in the singular.
+ModuleNames mamba_names(const StoredTensors& tensors) {
+  const std::string prefix = prefix_in(tensors, "backbone.");
+  return {.embedding =
+              prefix + (tensors.contains(prefix + "embedding.weight") ? "embedding" : "embeddings"),
+          .final_norm = prefix + "norm_f",
+          .output = "lm_head",
+          .layers = prefix + "layers"};
+}
+
 ModuleNames gguf_names(bool is_gpt2) {
   using Names = std::vector<std::string>;
   return {.embedding = "token_embd",
@@ -111,10 +121,12 @@ Language read_language(const std::string& folder, const Setting& config) {
 }
 
 Checkpoint open_folder(const std::string& folder) {
-  const Setting json = formats::read_json(folder + "/config.json");
+  const Setting json = formats::read_config_json(folder + "/config.json");
   Config config = config_from_json(json);
   StoredTensors tensors = read_tensors(folder);
-  ModuleNames names = config.architecture == "gpt2" ? gpt2_names(tensors) : llama_names(tensors);
+  ModuleNames names = config.mamba                    ? mamba_names(tensors)
+                      : config.architecture == "gpt2" ? gpt2_names(tensors)
+                                                      : llama_names(tensors);
   return {folder, std::move(config), std::move(names), std::move(tensors),
           read_language(folder, json)};
 }
@@ -138,6 +150,7 @@ Checkpoint open_gguf(const std::string& path) {
 Checkpoint open_checkpoint(const std::string& path) {
   Checkpoint checkpoint = formats::is_folder(path) ? open_folder(path) : open_gguf(path);
   const Config& config = checkpoint.config;
+  if (config.mamba) return checkpoint;
   if (config.heads % config.kv_heads != 0) {
     fail(ErrorCode::bad_file, "{}: {} query heads cannot share {} key heads evenly", path,
          config.heads, config.kv_heads);

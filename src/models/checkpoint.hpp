@@ -18,15 +18,15 @@ struct ModuleNames {
   std::string final_norm;
   std::string output;
 
-  std::string layers;  ///< The names below follow this and the layer's number.
-  std::string attention_norm;
-  std::vector<std::string> qkv;  ///< Three modules, or one for all.
+  std::string layers;  ///< A transformer's names below follow this and the layer's number.
+  std::string attention_norm = {};
+  std::vector<std::string> qkv = {};  ///< Three modules, or one for all.
   std::string query_norm = {};
   std::string key_norm = {};
-  std::string attention_output;
-  std::string mlp_norm;
-  std::vector<std::string> mlp_input;  ///< The gate, if there is one, then the up projection.
-  std::string mlp_output;
+  std::string attention_output = {};
+  std::string mlp_norm = {};
+  std::vector<std::string> mlp_input = {};  ///< The gate, if there is one, then the up projection.
+  std::string mlp_output = {};
 
   bool transposed_layers = false;  ///< The layers' matrices are [inputs, outputs].
 };

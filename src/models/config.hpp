@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "formats/gguf.hpp"
@@ -27,6 +28,27 @@ struct LayerConfig {
   std::optional<std::int64_t> window = {};  ///< How many tokens a token sees, itself included.
 };
 
+/// The mixer that Mamba and Mamba-2 have in place of attention and an MLP.
+struct MambaConfig {
+  std::int64_t channels = 0;
+  std::int64_t states = 0;  ///< Of each channel.
+  std::int64_t taps = 0;
+  bool bias = false;
+  bool conv_bias = false;
+
+  std::int64_t step_rank = 0;  ///< Mamba only: of the projection that gives dt.
+
+  // Mamba-2 only.
+  std::int64_t heads = 0;
+  std::int64_t groups = 0;
+  std::int64_t chunk_size = 0;
+  std::optional<std::pair<double, double>> step_limits = {};
+
+  [[nodiscard]] bool has_heads() const { return heads > 0; }
+  /// Mamba-2 convolves b and c along with x.
+  [[nodiscard]] std::int64_t conv_channels() const { return channels + 2 * groups * states; }
+};
+
 /// All that sets one decoder's arithmetic apart from another's.
 struct Config {
   std::string architecture;
@@ -48,6 +70,8 @@ struct Config {
   bool attention_output_bias = false;
   bool mlp_bias = false;
   bool tied_embeddings = false;
+
+  std::optional<MambaConfig> mamba = {};  ///< With it, nothing about attention or the MLP applies.
 
   /// Makes `count` layers with plain attention, once `head_size` is set.
   void add_layers(std::int64_t count) {

@@ -164,6 +164,55 @@ void read_gpt2(const Setting& json, Config& config) {
   }
 }
 
+void read_mamba2_heads(const Setting& json, MambaConfig& mamba) {
+  mamba.heads = json["num_heads"].integer(1, kMaxHeads, 128);
+  mamba.groups = json["n_groups"].integer(1, kMaxHeads, 8);
+  mamba.chunk_size = json["chunk_size"].integer(1, kMaxContext, 256);
+  if (mamba.heads * json["head_dim"].integer(1, kMaxHeadSize, 64) != mamba.channels) {
+    json["head_dim"].reject_as_damaged("hidden_size * expand / num_heads");
+  }
+  if (mamba.heads % mamba.groups != 0) json["n_groups"].reject_as_damaged("a divisor of num_heads");
+
+  const Setting limits = json["time_step_limit"];
+  if (!limits.given()) return;
+  if (limits.list().size() != 2 || !(limits.item(0).number() <= limits.item(1).number())) {
+    limits.reject_as_damaged("a lower and an upper limit");
+  }
+  // The steps come out of softplus, so the usual limits of 0 and infinity change nothing.
+  const std::pair range{limits.item(0).number(), limits.item(1).number()};
+  if (range.first > 0 || std::isfinite(range.second)) mamba.step_limits = range;
+}
+
+void read_mamba(const Setting& json, Config& config) {
+  const bool is_mamba2 = config.architecture == "mamba2";
+  config.trained_context = kMaxContext;
+  config.width = json["hidden_size"].integer(1, kMaxWidth);
+  config.layers.resize(json["num_hidden_layers"].integer(1, kMaxLayers));
+  config.norm_eps = json["layer_norm_epsilon"].positive(1e-5);
+  config.tied_embeddings = json["tie_word_embeddings"].flag(!is_mamba2);
+  json["hidden_act"].allow_only("silu");
+  json["rms_norm"].allow_only(true);
+
+  MambaConfig& mamba = config.mamba.emplace();
+  mamba.channels = config.width * json["expand"].integer(1, kMaxWidth / config.width, 2);
+  mamba.states = json["state_size"].integer(1, kMaxHeadSize, is_mamba2 ? 128 : 16);
+  mamba.taps = json["conv_kernel"].integer(1, kMaxHeadSize, 4);
+  mamba.bias = json["use_bias"].flag(false);
+  mamba.conv_bias = json["use_conv_bias"].flag(true);
+  if (is_mamba2) {
+    read_mamba2_heads(json, mamba);
+  } else {
+    mamba.channels = json["intermediate_size"].integer(1, kMaxWidth, mamba.channels);
+    const Setting rank = json["time_step_rank"];
+    const std::int64_t automatic = (config.width + 15) / 16;
+    mamba.step_rank = rank.value() == "auto" ? automatic : rank.integer(1, kMaxWidth, automatic);
+  }
+  // The residual is always f32 here. The next two concern only how training starts, and the rest
+  // come from the authors' own format, and transformers does not read them.
+  json.ignore({"residual_in_fp32", "rescale_prenorm_residual", "time_step_scale", "fused_add_norm",
+               "n_layer", "norm_before_gate"});
+}
+
 }  // namespace
 
 Config config_from_json(const Setting& json) {
@@ -174,8 +223,10 @@ Config config_from_json(const Setting& json) {
     read_gpt2(json, config);
   } else if (name == "llama" || name == "mistral" || name == "qwen2" || name == "qwen3") {
     read_llama_family(json, config);
+  } else if (name == "mamba" || name == "mamba2") {
+    read_mamba(json, config);
   } else {
-    type.reject_as_unsupported("only llama, mistral, qwen2, qwen3 and gpt2 are");
+    type.reject_as_unsupported("only llama, mistral, qwen2, qwen3, gpt2, mamba and mamba2 are");
   }
   config.vocabulary = json["vocab_size"].integer(1, kMaxWidth);
   json["is_causal"].allow_only(true);

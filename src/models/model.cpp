@@ -10,6 +10,7 @@
 #include "formats/hub/hub.hpp"
 #include "models/decoder.hpp"
 #include "models/generate.hpp"
+#include "models/mamba.hpp"
 
 namespace stoker {
 namespace {
@@ -19,6 +20,8 @@ using models::Config;
 
 /// A model's full context can need a cache several times the size of its weights.
 constexpr std::int64_t kDefaultContext = 4096;
+/// Mamba's memory does not grow with the sequence.
+constexpr std::int64_t kMambaContext = 1 << 20;
 
 /// Runs `action`, and reports a lack of host memory as every other failure is reported.
 template <class Action>
@@ -37,8 +40,8 @@ auto reporter(const ModelOptions& options, Progress::Stage stage) {
 }
 
 std::int64_t choose_context(const Config& config, const ModelOptions& options) {
-  const std::int64_t context =
-      options.context.value_or(std::min(config.trained_context, kDefaultContext));
+  const std::int64_t context = options.context.value_or(
+      std::min(config.trained_context, config.mamba ? kMambaContext : kDefaultContext));
   require(context > 0, "the context must be positive, got {}", context);
   require(config.rope || context <= config.trained_context,
           "a context of {} is more than the {} positions that this model has", context,
@@ -81,7 +84,9 @@ std::unique_ptr<models::Network> load_network(const Checkpoint& checkpoint, std:
   info.has_chat_template = checkpoint.language.chat_template.has_value();
   info.context = choose_context(config, options);
   info.kv_dtype = choose_kv_dtype(types, options);
-  info.cache_bytes = checked_cache_bytes(config, info, options.device);
+  if (config.mamba) info.kv_dtype = DType::f32;
+  info.cache_bytes = config.mamba ? models::Mamba::state_bytes(config)
+                                  : checked_cache_bytes(config, info, options.device);
 
   models::Weights weights =
       load_weights(checkpoint, types, options.device,
@@ -90,6 +95,10 @@ std::unique_ptr<models::Network> load_network(const Checkpoint& checkpoint, std:
     info.weight_bytes += bytes;
     if (bytes > most) info.dtype = formats::name_of(encoding);
     most = std::max(most, bytes);
+  }
+  if (config.mamba) {
+    return std::make_unique<models::Mamba>(config, std::move(weights), types.activations(),
+                                           info.context, options.contract);
   }
   return std::make_unique<models::Decoder>(config, std::move(weights), types.activations(),
                                            info.context, options.contract);

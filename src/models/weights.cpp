@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "models/stager.hpp"
+#include "stoker/ops/elementwise.hpp"
 #include "stoker/ops/movement.hpp"
 #include "stoker/ops/quant.hpp"
 
@@ -61,12 +62,17 @@ class Loader {
     // A matrix is held twice while it is packed, so the largest go while memory is still empty.
     load_embeddings();
     stager_.shrink();
-    if (!config_.rope) {
+    if (!config_.rope && !config_.mamba) {
       const Dims shape{config_.trained_context, config_.width};
       weights_.positions = plain(take(names_.positions + ".weight", shape), types_.activations());
     }
     for (std::size_t index = 0; index < config_.layers.size(); ++index) {
-      weights_.layers.push_back(layer(text("{}.{}.", names_.layers, index)));
+      const std::string prefix = text("{}.{}.", names_.layers, index);
+      if (config_.mamba) {
+        weights_.mamba_layers.push_back(mamba_layer(prefix, *config_.mamba));
+      } else {
+        weights_.layers.push_back(layer(prefix));
+      }
     }
     weights_.final_norm = norm(names_.final_norm, config_.width);
     if (!unused_.empty()) {
@@ -175,7 +181,8 @@ class Loader {
   }
 
   Tensor joined_bias(const std::vector<Projection>& projections, std::int64_t size) {
-    Tensor bias = Tensor::empty(device_, types_.activations(), {size});
+    // A bias has the dtype of the product, which in Mamba is always f32.
+    Tensor bias = Tensor::empty(device_, config_.mamba ? DType::f32 : types_.activations(), {size});
     for (std::int64_t begin = 0; const auto& [module, outputs] : projections) {
       copy_into(bias.slice(0, begin, begin + outputs),
                 plain(take(module + ".bias", {outputs}), bias.dtype()));
@@ -204,6 +211,34 @@ class Loader {
             .mlp_input = linear(mlp_input, width, config_.mlp_bias),
             .mlp_output =
                 linear({{prefix + names_.mlp_output, width}}, config_.mlp_width, config_.mlp_bias)};
+  }
+
+  MambaLayer mamba_layer(const std::string& prefix, const MambaConfig& mamba) {
+    const std::string mixer = prefix + "mixer.";
+    const auto floats = [&](const char* name, const Dims& shape) {
+      return plain(take(mixer + name, shape), DType::f32);
+    };
+    const std::int64_t channels = mamba.channels;
+    const std::int64_t convolved = mamba.conv_channels();
+    MambaLayer layer;
+    layer.norm = norm(prefix + "norm", config_.width);
+    layer.input = linear({{mixer + "in_proj", channels + convolved + mamba.heads}}, config_.width,
+                         mamba.bias);
+    layer.taps = floats("conv1d.weight", {convolved, 1, mamba.taps}).reshape({convolved, -1});
+    if (mamba.conv_bias) layer.conv_bias = floats("conv1d.bias", {convolved});
+    layer.a = neg(
+        exp(floats("A_log", mamba.has_heads() ? Dims{mamba.heads} : Dims{channels, mamba.states})));
+    layer.skip = floats("D", {layer.a.shape()[0]});
+    layer.output = linear({{mixer + "out_proj", config_.width}}, channels, mamba.bias);
+    if (mamba.has_heads()) {
+      layer.step_bias = floats("dt_bias", {mamba.heads});
+      layer.gated_norm = norm(mixer + "norm", channels);
+    } else {
+      layer.selection =
+          linear({{mixer + "x_proj", mamba.step_rank + 2 * mamba.states}}, channels, false);
+      layer.step = linear({{mixer + "dt_proj", channels}}, mamba.step_rank, true);
+    }
+    return layer;
   }
 
   const std::string& path_;

@@ -27,10 +27,30 @@ struct Layer {
   Linear mlp_output;
 };
 
+/// All but the matrices are f32.
+struct MambaLayer {
+  Norm norm;
+  Linear input;
+  Tensor taps;
+  Tensor conv_bias;
+  Tensor a;
+  Tensor skip;
+  Linear output;
+
+  // Mamba only.
+  Linear selection;  ///< Gives dt in its low rank, b and c.
+  Linear step;
+
+  // Mamba-2 only.
+  Tensor step_bias;
+  Norm gated_norm;
+};
+
 struct Weights {
   PackedWeight embedding;
   Tensor positions;
   std::vector<Layer> layers;
+  std::vector<MambaLayer> mamba_layers;  ///< In place of `layers`.
   Norm final_norm;
   Linear output;
 
