@@ -23,6 +23,7 @@ class Case:
     operands: str
     ours: Callable[..., Any]
     peer: Callable[..., Any]
+    bytes_read: Callable[..., int] | None = None  # If not those of all the operands.
 
 
 def other_float(x: Any) -> Any:
@@ -65,7 +66,7 @@ CASES = [
     Case("flip, last axis", "x", lambda x: ops.flip(x, dims=(1,)), lambda x: x.flip(1)),
     Case("flip, first axis", "x", lambda x: ops.flip(x, dims=(0,)), lambda x: x.flip(0)),
     Case("roll, last axis", "x", lambda x: ops.roll(x, shift=3, dim=1), lambda x: x.roll(3, 1)),
-    Case("triu", "x", ops.triu, torch.triu),
+    Case("triu", "x", ops.triu, torch.triu, lambda x: int(x.triu().count_nonzero()) * x.itemsize),
     Case(
         "pad",
         "x",
@@ -99,6 +100,7 @@ CASES = [
         "dxp",
         lambda d, x, p: ops.cache_write_at(d, x, p, dim=0),
         lambda d, x, p: d.copy_(x),
+        lambda d, x, p: x.nbytes,
     ),
     Case("softmax, last axis", "x", ops.softmax, lambda x: x.softmax(1)),
     Case("softmax, first axis", "x", lambda x: ops.softmax(x, dim=0), lambda x: x.softmax(0)),

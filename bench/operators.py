@@ -100,8 +100,8 @@ class Trial:
             copied = data.sets("x", large_shape("cpu"), "f32")["cpu"]
             self._contenders["ceiling"] = ours(stoker.ops.copy, copied, "cpu")
         inputs = sets["torch"][0]
-        read = [x for letter, x in zip(case.operands, inputs, strict=True) if letter != "d"]
-        self._bytes = sum(x.nbytes for x in [*read, case.peer(*inputs)])
+        read = case.bytes_read(*inputs) if case.bytes_read else sum(x.nbytes for x in inputs)
+        self._bytes = read + case.peer(*inputs).nbytes
 
     def time(self) -> Result:
         seconds = race(self._contenders)

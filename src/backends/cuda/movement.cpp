@@ -16,6 +16,10 @@ using ops::ScatterLines;
 static_assert(static_cast<int>(Border::circular) == static_cast<int>(PadMode::circular) &&
               static_cast<int>(Border::reflect) == static_cast<int>(PadMode::reflect));
 
+/// Rows of at least this many chunks are shared out by the warp, and not by the thread.
+constexpr Index kFewestChunksOfAWarp = 64;
+constexpr Index kMostChunksOfAWarp = 288;
+
 /// Strides are applied by the kernels.
 Scalars indices_of(const Tensor& tensor) {
   return {tensor.data(), 1, static_cast<Type>(tensor.dtype())};
@@ -238,8 +242,18 @@ Kernel row(const char* op, const char* name, std::function<void(const Call&)> ru
 
 void launch_move(const Call& call, const IndexMap& map) {
   const MovePlan plan(map);
-
-  launch(call, program_of(plan), Grid::covering(plan.threads), arguments_of(call, plan));
+  MoveArguments args = arguments_of(call, plan);
+  const Index chunks = plan.row_threads * plan.items;
+  if (plan.method != MovePlan::Method::chunks || chunks < kFewestChunksOfAWarp) {
+    launch(call, program_of(plan), Grid::covering(plan.threads), args);
+    return;
+  }
+  const Index warps = ceil_div(chunks, kMostChunksOfAWarp);
+  args.span = round_up(ceil_div(plan.map.inner().extent, warps), 32);
+  args.row_threads = 32 * warps;
+  args.threads = plan.map.rows() * args.row_threads;
+  launch(call, program("runs.cu", "move_runs", gpu::bits_type(map.to_type)),
+         Grid::covering(args.threads), args);
 }
 
 void add_movement_rows(Table& table) {

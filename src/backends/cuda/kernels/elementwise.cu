@@ -16,9 +16,11 @@ struct Source {
     /// Narrow elements would otherwise wait in a register each.
     using Held = Choose<sizeof(Run) % 4 == 0, Vector<u32, (sizeof(Run) + 3) / 4>, Run>;
 
-    template <class Arguments, class At>
-    void fetch(int run, const Arguments& args, const At& at) {
-      const In* first = typed<In>(args.inputs[kNumber], at[kNumber + 1]);
+    /// With kFlat, the place of a whole run follows from its `step` alone, which costs less.
+    template <bool kFlat, class Arguments, class At>
+    void fetch(int run, const Arguments& args, const At& at, Index step) {
+      const bool dense = kFlat && kAccess == Access::whole;
+      const In* first = typed<In>(args.inputs[kNumber], dense ? step * kCount : at[kNumber + 1]);
       if constexpr (kAccess == Access::whole) {
         held[run] = *reinterpret_cast<const Held*>(first);
       } else {
@@ -104,8 +106,10 @@ void elementwise(const ElementwiseArguments<kSlots>& args) {
     if (run >= runs) break;
     const Index step = first + run * kMapThreads;
     const auto at = kFlat ? place(step, args.walk.axes[0].strides) : locate(args.walk, step);
-    (static_cast<typename Sources::template Runs<kCount>&>(all).fetch(run, args, at), ...);
-    targets[run] = at[0];
+    (static_cast<typename Sources::template Runs<kCount>&>(all).template fetch<kFlat>(run, args, at,
+                                                                                      step),
+     ...);
+    targets[run] = kFlat ? step * kCount : at[0];
   }
 #pragma unroll
   for (int run = 0; run < kMostRuns; ++run) {
@@ -118,7 +122,7 @@ void elementwise(const ElementwiseArguments<kSlots>& args) {
     if (first >= args.tail) return;
     const auto at = place(args.walk.count * kCount + first, args.steps);
     const auto single = [&](auto source) {
-      source.fetch(0, args, at);
+      source.template fetch<false>(0, args, at, 0);
       return source.get(0);
     };
     finish.template operator()<1>(at[0], single(typename Sources::template Runs<1>{})...);

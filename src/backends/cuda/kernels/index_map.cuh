@@ -62,4 +62,50 @@ inline Row locate_row(const MoveArguments& args, Index step, int innermost = 1) 
   return row;
 }
 
+template <class T>
+T filled(u64 repeated_bits) {
+  const u64 twice[]{repeated_bits, repeated_bits};
+  T value;
+  memcpy(&value, twice, sizeof value);
+  return value;
+}
+
+/// This thread's row, and its place among the threads of that row.
+inline Row own_row(const MoveArguments& args, Index& place) {
+  const Index row = args.rank > 1 ? grid_thread() / args.row_threads : 0;
+  place = grid_thread() - row * args.row_threads;
+  return locate_row(args, row);
+}
+
+inline bool accept(const MoveArguments& args, Index index) {
+  if (index >= 0 && index <= args.last_index) return true;
+  *args.fault = args.fault_code;
+  return false;
+}
+
+/// Moves the row on by its index, if it has one. False if that is out of range.
+inline bool look_up(const MoveArguments& args, Row& row) {
+  if (!args.indices.data) return true;
+  Index index = read_index(args.indices, row.index);
+  if (!accept(args, index)) return false;
+  if (args.period != 0) {
+    const Index periods = index / args.period;
+    row.to += periods * args.period_step;
+    index = index - periods * args.period + row.number;
+    if (index >= args.period) index -= args.period;
+  }
+  (args.moves_target ? row.to : row.from) += index * args.lookup_step;
+  return true;
+}
+
+template <class T>
+Chunk reversed(const Chunk& chunk) {
+  if constexpr (sizeof(T) == 8) return {chunk[2], chunk[3], chunk[0], chunk[1]};
+  constexpr u32 kOrder = sizeof(T) == 4 ? 0x3210 : sizeof(T) == 2 ? 0x1032 : 0x0123;
+  Chunk result;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) result[i] = __byte_perm(chunk[3 - i], 0, kOrder);
+  return result;
+}
+
 }  // namespace stoker::cuda

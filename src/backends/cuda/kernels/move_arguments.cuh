@@ -23,6 +23,7 @@ struct MoveArguments {
   const void* from;
   Index threads;
   Index row_threads;
+  Index span;  ///< For `move_runs`: the columns that a warp takes.
   int rank;
   int numbering_axis;
   Border border;

@@ -42,21 +42,26 @@ void nonzero(const NonzeroArguments& args) {
   }
   if (!args.listing) return;
   Index total = 0;
-  Index next = lane() < warp() ? by_warp[lane()] : 0;
-  for (int block = lane(); block < gridDim.x; block += 32) {
-    total += args.counts[block];
-    if (block < blockIdx.x) next += args.counts[block];
+  Index before = 0;
+  for (int block = threadIdx.x; block < gridDim.x; block += blockDim.x) {
+    const Index count = args.counts[block];
+    total += count;
+    if (block < blockIdx.x) before += count;
   }
-  total = warp_reduce(total, Sum{});
-  next = warp_reduce(next, Sum{});
+  total = block_reduce(total, Index{0}, Sum{});
+  before = block_reduce(before, Index{0}, Sum{}) +
+           warp_reduce(lane() < warp() ? by_warp[lane()] : 0, Sum{});
   if (grid_thread() == 0) *args.count = total;
+  Index next = before;
   for_each_element([&](Index at, bool set) {
     const u32 lanes = __ballot_sync(~0U, set);
-    const Index earlier = next + __popc(lanes & ((1U << lane()) - 1));
-    if (at < end)
-      args.positions[(set ? earlier : total + at - earlier) * args.positions_step] = set ? at : 0;
+    if (set)
+      args.positions[(next + __popc(lanes & ((1U << lane()) - 1))) * args.positions_step] = at;
     next += __popc(lanes);
   });
+  for (Index i = total + begin - before + lane(); i < total + end - next; i += 32) {
+    args.positions[i * args.positions_step] = 0;
+  }
 }
 
 }  // namespace stoker::cuda

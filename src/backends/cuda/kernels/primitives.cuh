@@ -54,9 +54,9 @@ template <class T> T op_log(T x) { return log(x); }
 template <class T> T op_log1p(T x) { return log1p(x); }
 template <class T> T op_sin(T x) { return sin(x); }
 template <class T> T op_cos(T x) { return cos(x); }
+template <class T> T op_tanh(T x) { return tanh(x); }
 template <class T> T op_erf(T x) { return erf(x); }
 template <class T> T op_pow(T a, T b) { return pow(a, b); }
-inline f64 op_tanh(f64 x) { return tanh(x); }
 inline f64 op_sigmoid(f64 x) { return 1 / (1 + exp(-x)); }
 inline f64 op_normal_cdf(f64 x) { return normcdf(x); }
 inline f32 op_to_f16(f32 x) { return widen(narrow<f16>(x)); }
@@ -74,7 +74,7 @@ T op_remainder(T a, T b) {
   return r != 0 && (r < 0) != (b < 0) ? op_add(r, b) : r;
 }
 
-// A bf16 kernel falls behind memory at about 16 instructions an element, so these three use the
+// A bf16 kernel falls behind memory at about 16 instructions an element, so these two use the
 // hardware's approximations, which are good to 2 ULP.
 
 inline f32 quick_reciprocal(f32 x) {
@@ -98,15 +98,6 @@ f32 polynomial(f32 x, f32 first, Rest... rest) {
 }
 
 inline f32 op_sigmoid(f32 x) { return quick_reciprocal(1 + expf(-x)); }
-
-inline f32 op_tanh(f32 x) {
-  const f32 size = fabsf(x);
-  const f32 square = x * x;
-  const f32 series = polynomial(square, -0.333333284F, 0.133327574F, -0.0538493507F, 0.020990869F,
-                                -0.00608871179F);
-  const f32 far = op_fma(quick_reciprocal(quick_exp2(size * 2.88539008F) + 1), -2.0F, 1.0F);
-  return copysignf(size < 0.625F ? op_fma(series * square, size, size) : far, x);
-}
 
 inline f32 op_normal_cdf(f32 x) {
   // A weighted fit of log2 of the tail, which falls without bound.
