@@ -85,6 +85,7 @@ class Trial:
 
     def __init__(self, case: Case, dtype: str, large: bool, devices: list[str], data: Operands):
         self._case, self._dtype, self._large = case, dtype, large
+        self._turns = 11 if devices[0] == "cpu" else 3
         sets = data.sets(case.operands, large_shape(devices[0]) if large else SMALL, dtype)
         check_case(case, dtype, sets)
         self._contenders: dict[str, Contender] = {
@@ -104,7 +105,7 @@ class Trial:
         self._bytes = read + case.peer(*inputs).nbytes
 
     def time(self) -> Result:
-        seconds = race(self._contenders)
+        seconds = race(self._contenders, self._turns)
         return Result(self._case.name, self._dtype, self._large, self._bytes, seconds)
 
 

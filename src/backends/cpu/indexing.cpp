@@ -248,7 +248,7 @@ void list_nonzero(const Call& call) {
     } else if (past_cache) {
       move_kernels(8).stream_run(out.from(at).data, from, step, count, nullptr);
     } else {
-      move_kernels(8).write_run(out.from(at).data, from, step, count);
+      move_kernels(8).write_run(out.from(at).data, from, step, count, nullptr);
     }
   };
 

@@ -54,7 +54,7 @@ struct Mover {
     } else if (past_cache) {
       kernels.stream_run(to, from, from_step, count, upcoming);
     } else {
-      kernels.write_run(to, from, from_step, count);
+      kernels.write_run(to, from, from_step, count, upcoming);
     }
   }
 

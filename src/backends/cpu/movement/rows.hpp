@@ -16,6 +16,7 @@ class RowMover {
   explicit RowMover(const Mover<T>& mover) : mover_(mover), map_(mover.map) {}
 
   void run() const {
+    read_forwards(mover_.map);
     mover_.in_parallel(map_.rows() * map_.inner().extent, 1,
                        [&](std::int64_t begin, std::int64_t end) { move_rows(begin, end); });
   }
@@ -31,6 +32,18 @@ class RowMover {
     std::int64_t ahead;  ///< From this row's source to one that is worth prefetching, or 0.
   };
 
+  /// Turns round the outer axes that run backwards through the source, which is the colder side.
+  static void read_forwards(ops::IndexMap& map) {
+    for (Axis& axis : map.axes().first(map.rank - 1)) {
+      if (axis.from_step >= 0 || axis.is_padded() || axis.index_step != 0 || axis.numbers_rows)
+        continue;
+      map.shift_source((axis.extent - 1) * axis.from_step);
+      map.shift_target((axis.extent - 1) * axis.to_step);
+      axis.from_step = -axis.from_step;
+      axis.to_step = -axis.to_step;
+    }
+  }
+
   /// The elements from `begin` up to `end`, in the order of the walk.
   void move_rows(std::int64_t begin, std::int64_t end) const {
     const Axis& columns = map_.inner();
@@ -39,8 +52,9 @@ class RowMover {
     Odometer rows(outer, map_.border, begin / width);
     const std::int64_t lead = ceil_div(64 * kLine<T>, width);
     std::optional<Odometer> scout;
-    if (mover_.past_cache && width <= 1024 * kLine<T>)
+    if (end - begin >= 512 * kLine<T> && width <= 1024 * kLine<T>) {
       scout.emplace(outer, map_.border, begin / width + lead);
+    }
     for (std::int64_t first = begin - begin % width; first < end; first += width, rows.advance()) {
       const RowOffsets row = looked_up(rows.offsets());
       std::int64_t ahead = 0;

@@ -29,7 +29,8 @@ HWY_INLINE void with_source(const void* source, std::int64_t step, const Write& 
 }
 
 template <class T>
-HWY_NOINLINE void write_run(void* target, const void* from, std::int64_t step, std::int64_t count) {
+HWY_NOINLINE void write_run(void* target, const void* from, std::int64_t step, std::int64_t count,
+                            const void* upcoming = nullptr) {
   T* to = static_cast<T*>(target);
   if (count < kLanes<T>) {
     if (step == 1) {
@@ -43,6 +44,7 @@ HWY_NOINLINE void write_run(void* target, const void* from, std::int64_t step, s
   with_source<T>(from, step, [=](const auto& read) STOKER_INLINE {
     store(read(0), to);
     for (std::int64_t i = head_of(to) % kLanes<T>; i + kLanes<T> < count; i += kLanes<T>) {
+      if (upcoming) __builtin_prefetch(static_cast<const T*>(upcoming) + i, 0, 2);
       hn::Store(read(i), kTag<T>, to + i);
     }
     store(read(count - kLanes<T>), to + count - kLanes<T>);

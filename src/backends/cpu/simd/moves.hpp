@@ -30,10 +30,12 @@ struct SpacedRows {
 
 /// Loops that move elements of one size. Counts and steps are in elements.
 struct MoveKernels {
-  /// Writes `count` dense elements from a source whose step is 1, -1 or 0.
-  void (*write_run)(void* to, const void* from, std::int64_t from_step, std::int64_t count);
-  /// The same, past the cache: see `writes_past_cache`. Meanwhile it prefetches as many elements
-  /// from `upcoming`, unless that is null. A jump to a cold source otherwise halves the speed.
+  /// Writes `count` dense elements from a source whose step is 1, -1 or 0. Meanwhile it prefetches
+  /// as many from `upcoming`, unless that is null. A jump to a cold source otherwise halves the
+  /// speed.
+  void (*write_run)(void* to, const void* from, std::int64_t from_step, std::int64_t count,
+                    const void* upcoming);
+  /// The same, past the cache: see `writes_past_cache`.
   void (*stream_run)(void* to, const void* from, std::int64_t from_step, std::int64_t count,
                      const void* upcoming);
   /// The same for many rows of whole cache lines, which a call for each would slow.
