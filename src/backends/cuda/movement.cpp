@@ -18,7 +18,7 @@ static_assert(static_cast<int>(Border::circular) == static_cast<int>(PadMode::ci
 
 /// Rows of at least this many chunks are shared out by the warp, and not by the thread.
 constexpr Index kFewestChunksOfAWarp = 64;
-constexpr Index kMostChunksOfAWarp = 288;
+constexpr Index kMostChunksOfAWarp = 576;
 
 /// Strides are applied by the kernels.
 Scalars indices_of(const Tensor& tensor) {
@@ -217,8 +217,8 @@ void nonzero(const Call& call) {
                         .counting = true,
                         .listing = plan.workgroups == 1,
                         .elements = walk_of<1>(LoopNest(x.shape(), {x.strides()}))};
-  const Program kernel =
-      program("nonzero.cu", "nonzero", gpu::bits_type(x.dtype()), args.elements.rank == 1);
+  const Program kernel = program("nonzero.cu", "nonzero", gpu::bits_type(x.dtype()),
+                                 x.is_dense() && call.output(0).is_dense());
   const Grid grid{.blocks = plan.workgroups, .threads = gpu::NonzeroPlan::kWorkgroup};
   launch(call, kernel, grid, args);
   if (args.listing) return;

@@ -4,38 +4,37 @@
 
 namespace stoker::cuda {
 
-/// Each element writes one entry: its position, or a zero of the tail.
-template <class T, bool kOneAxis>
+/// Each element writes one entry: its position, or a zero of the tail. Instructions bound it before
+/// memory does, so within a span it counts in 32 bits.
+template <class T, bool kDense>
 void nonzero(const NonzeroArguments& args) {
   constexpr int kBatch = 8;
   const int warps = blockDim.x / 32;
-  const Index size = args.elements.count;
   const Index begin = (Index{blockIdx.x} * warps + warp()) * args.span;
-  const Index end = min(begin + args.span, size);
+  const int length = max(min(args.span, args.elements.count - begin), Index{0});
   Index* by_warp = args.counts + gridDim.x + blockIdx.x * warps;
+  const T mask = args.mask;
   const auto for_each_element = [&](auto use) {
-    for (Index first = begin; first < end; first += 32 * kBatch) {
-      T values[kBatch];
+    for (int first = 0; first < length; first += 32 * kBatch) {
+      const T* own = typed<T>(args.x, begin + first + lane());
+      T values[kBatch]{};
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        const Index at = min(first + i * 32 + lane(), end - 1);
-        values[i] = *typed<T>(args.x, kOneAxis ? at * args.elements.axes[0].strides[0]
-                                               : locate(args.elements, at)[0]);
+        const int at = first + i * 32 + lane();
+        if (at >= length) continue;
+        values[i] = kDense ? own[i * 32] : *typed<T>(args.x, locate(args.elements, begin + at)[0]);
       }
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const Index at = first + i * 32 + lane();
-        use(at, at < end && (values[i] & T(args.mask)) != 0);
-      }
+      for (int i = 0; i < kBatch; ++i) use(first + i * 32 + lane(), (values[i] & mask) != 0);
     }
   };
   await_inputs();
 
   if (args.counting) {
-    Index found = 0;
-    for_each_element([&](Index, bool set) { found += set; });
-    const Index in_warp = warp_reduce(found, Sum{});
-    const Index in_block = block_reduce(found, Index{0}, Sum{});
+    int found = 0;
+    for_each_element([&](int, bool set) { found += set; });
+    const int in_warp = warp_reduce(found, Sum{});
+    const Index in_block = block_reduce(Index{found}, Index{0}, Sum{});
     if (lane() == 0) by_warp[warp()] = in_warp;
     if (threadIdx.x == 0) args.counts[blockIdx.x] = in_block;
     __syncthreads();
@@ -52,16 +51,19 @@ void nonzero(const NonzeroArguments& args) {
   before = block_reduce(before, Index{0}, Sum{}) +
            warp_reduce(lane() < warp() ? by_warp[lane()] : 0, Sum{});
   if (grid_thread() == 0) *args.count = total;
-  Index next = before;
-  for_each_element([&](Index at, bool set) {
+
+  const Index step = kDense ? 1 : args.positions_step;
+  Index* const hits = args.positions + before * step;
+  Index* const misses = args.positions + (total + begin - before) * step;
+  const u32 lower_lanes = (1U << lane()) - 1;
+  int found = 0;
+  for_each_element([&](int at, bool set) {
     const u32 lanes = __ballot_sync(~0U, set);
-    if (set)
-      args.positions[(next + __popc(lanes & ((1U << lane()) - 1))) * args.positions_step] = at;
-    next += __popc(lanes);
+    const int earlier = found + __popc(lanes & lower_lanes);
+    Index* entry = (set ? hits : misses) + (set ? earlier : at - earlier) * step;
+    if (at < length) *entry = set ? begin + at : 0;
+    found += __popc(lanes);
   });
-  for (Index i = total + begin - before + lane(); i < total + end - next; i += 32) {
-    args.positions[i * args.positions_step] = 0;
-  }
 }
 
 }  // namespace stoker::cuda
