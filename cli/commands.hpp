@@ -8,6 +8,7 @@
 
 #include "stoker/contract.hpp"
 #include "stoker/model.hpp"
+#include "stoker/quantize_model.hpp"
 
 namespace stoker::cli {
 
@@ -40,6 +41,12 @@ struct RunFlags {
   GenerateOptions generate = {.max_tokens = 256};
 };
 
+struct QuantizeFlags {
+  std::string source;
+  std::string path;
+  QuantizeModelOptions options;
+};
+
 struct OpsFlags {
   std::optional<std::string> op;
   std::optional<std::string> device;
@@ -65,6 +72,7 @@ struct BenchModelFlags {
 };
 
 void run(const RunFlags& flags, Output output);
+void quantize(const QuantizeFlags& flags, Output output);
 void list_devices(Output output);
 void list_ops(const OpsFlags& flags, Output output);
 void verify(const VerifyFlags& flags, Output output);

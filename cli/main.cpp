@@ -62,14 +62,18 @@ std::string parse_weight_dtype(const std::string& name) {
   }
 }
 
+void add_threads_flag(CLI::App& command, int& threads) {
+  add_number(command, "--threads", threads, number_in(0),
+             "CPU threads; 0 takes all that this process may use");
+}
+
 void add_device_flags(CLI::App& command, DeviceFlags& flags) {
   command
       .add_option("--device", flags.name,
                   "cpu, cuda, cuda:1, vulkan, or auto for the best one present")
       ->type_name("NAME")
       ->capture_default_str();
-  add_number(command, "--threads", flags.threads, number_in(0),
-             "CPU threads; 0 takes all that this process may use");
+  add_threads_flag(command, flags.threads);
 }
 
 void add_contract_flags(CLI::App& command, Contract& contract) {
@@ -83,9 +87,13 @@ void add_contract_flags(CLI::App& command, Contract& contract) {
       "Also kernels whose bits may change from run to run");
 }
 
-void add_model_flags(CLI::App& command, ModelFlags& flags) {
-  command.add_option("MODEL", flags.source, "A Hugging Face hub name, a folder or a GGUF file")
+void add_model_argument(CLI::App& command, std::string& source) {
+  command.add_option("MODEL", source, "A Hugging Face hub name, a folder or a GGUF file")
       ->required();
+}
+
+void add_model_flags(CLI::App& command, ModelFlags& flags) {
+  add_model_argument(command, flags.source);
   add_device_flags(command, flags.device);
   add_parsed(command, "--dtype", flags.dtype, parse_weight_dtype,
              "Convert the weights while loading: f32, f16, bf16, or a format such as q4_0");
@@ -114,6 +122,15 @@ void add_flags(CLI::App& command, RunFlags& flags) {
   add_number(command, "--top-p", options.top_p, number_in(0.0, 1.0),
              "Draw from the fewest tokens whose probability reaches this");
   add_number(command, "--seed", options.seed, number_in<std::uint64_t>(0), "Seeds the draws");
+}
+
+void add_flags(CLI::App& command, QuantizeFlags& flags) {
+  add_model_argument(command, flags.source);
+  command.add_option("OUT", flags.path, "The GGUF file to write")->required();
+  add_parsed(command, "--format", flags.options.format, parse_weight_dtype,
+             "What the matrices become: a format such as q4_k, or f32, f16 or bf16")
+      ->required();
+  add_threads_flag(command, flags.options.threads);
 }
 
 void add_flags(CLI::App& command, OpsFlags& flags) {
@@ -162,6 +179,7 @@ void add_command(CLI::App& parent, const std::string& name, const std::string& h
 
 void add_commands(CLI::App& app) {
   add_command(app, "run", "Generate text with a model", run);
+  add_command(app, "quantize", "Write a model as a GGUF file, in a quantised format", quantize);
   add_command(app, "devices", "List the devices, and say why a backend has none", list_devices);
   add_command(app, "ops", "List the kernel table, for absent devices too", list_ops);
   add_command(app, "verify", "Hold each kernel to the reference and to its guarantee", verify);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "progress.hpp"
 #include "report.hpp"
 #include "stoker/error.hpp"
 
@@ -17,6 +16,8 @@ using experimental::Operator;
 using experimental::table;
 
 constexpr std::int64_t kSmallFileBytes = 100'000;
+
+}  // namespace
 
 void show(ProgressBar& bar, const Progress& progress) {
   // A model's small settings files come and go too quickly to watch.
@@ -31,8 +32,6 @@ void show(ProgressBar& bar, const Progress& progress) {
     bar.update(progress.done_bytes, progress.total_bytes, caption);
   }
 }
-
-}  // namespace
 
 Device open_device(const DeviceFlags& flags) {
   try {

@@ -6,12 +6,15 @@
 #include <vector>
 
 #include "commands.hpp"
+#include "progress.hpp"
 #include "stoker/experimental/table.hpp"
 #include "stoker/model.hpp"
 
 namespace stoker::cli {
 
 Device open_device(const DeviceFlags& flags);
+
+void show(ProgressBar& bar, const Progress& progress);
 
 /// Shows the progress of the download and of the loading.
 Model load_model(const ModelFlags& flags);

@@ -1,5 +1,6 @@
 #include "formats/stored_tensor.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -48,6 +49,16 @@ std::int64_t StoredTensor::bytes() const {
     }
   }
   return size / block.weights;
+}
+
+bool have_same_content(const StoredTensor& a, const StoredTensor& b) {
+  constexpr std::int64_t kPiece = 1 << 20;
+  if (a.encoding != b.encoding) return false;
+  for (std::int64_t at = 0; at < a.bytes(); at += kPiece) {
+    const std::int64_t size = std::min(kPiece, a.bytes() - at);
+    if (a.file->read(a.offset + at, size) != b.file->read(b.offset + at, size)) return false;
+  }
+  return true;
 }
 
 const StoredTensor& add_tensor(StoredTensors& tensors, StoredTensor tensor,

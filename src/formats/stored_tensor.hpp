@@ -36,6 +36,9 @@ struct StoredTensor {
   [[nodiscard]] std::int64_t bytes() const;
 };
 
+/// Of two that have one shape.
+bool have_same_content(const StoredTensor& a, const StoredTensor& b);
+
 /// The tensors of a checkpoint, by name.
 using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
 

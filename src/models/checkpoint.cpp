@@ -7,6 +7,7 @@
 #include "formats/gguf.hpp"
 #include "formats/json.hpp"
 #include "formats/safetensors.hpp"
+#include "models/weight_types.hpp"
 
 namespace stoker::models {
 namespace {
@@ -61,23 +62,6 @@ ModuleNames mamba_names(const StoredTensors& tensors) {
           .final_norm = prefix + "norm_f",
           .output = "lm_head",
           .layers = prefix + "layers"};
-}
-
-ModuleNames gguf_names(bool is_gpt2) {
-  using Names = std::vector<std::string>;
-  return {.embedding = "token_embd",
-          .positions = "position_embd",
-          .final_norm = "output_norm",
-          .output = "output",
-          .layers = "blk",
-          .attention_norm = "attn_norm",
-          .qkv = is_gpt2 ? Names{"attn_qkv"} : Names{"attn_q", "attn_k", "attn_v"},
-          .query_norm = "attn_q_norm",
-          .key_norm = "attn_k_norm",
-          .attention_output = "attn_output",
-          .mlp_norm = "ffn_norm",
-          .mlp_input = is_gpt2 ? Names{"ffn_up"} : Names{"ffn_gate", "ffn_up"},
-          .mlp_output = "ffn_down"};
 }
 
 /// Older transformers saved its causal masks and rotary frequencies with the weights.
@@ -146,6 +130,47 @@ Checkpoint open_gguf(const std::string& path) {
 }
 
 }  // namespace
+
+ModuleNames gguf_names(bool is_gpt2) {
+  using Names = std::vector<std::string>;
+  return {.embedding = "token_embd",
+          .positions = "position_embd",
+          .final_norm = "output_norm",
+          .output = "output",
+          .layers = "blk",
+          .attention_norm = "attn_norm",
+          .qkv = is_gpt2 ? Names{"attn_qkv"} : Names{"attn_q", "attn_k", "attn_v"},
+          .query_norm = "attn_q_norm",
+          .key_norm = "attn_k_norm",
+          .attention_output = "attn_output",
+          .mlp_norm = "ffn_norm",
+          .mlp_input = is_gpt2 ? Names{"ffn_up"} : Names{"ffn_gate", "ffn_up"},
+          .mlp_output = "ffn_down"};
+}
+
+formats::StoredTensor take_tensor(const Checkpoint& checkpoint, StoredTensors& unused,
+                                  const std::string& name, const Dims& shape) {
+  const std::string& path = checkpoint.path;
+  auto entry = unused.extract(name);
+  if (!entry) fail(ErrorCode::bad_file, "{}: tensor '{}' is missing", path, name);
+  const formats::StoredTensor& tensor = entry.mapped();
+  if (tensor.shape != shape) {
+    fail(ErrorCode::bad_file, "{}: tensor '{}' has the shape {}, but the settings call for {}",
+         path, name, tensor.shape, shape);
+  }
+  const auto* dtype = std::get_if<DType>(&tensor.encoding);
+  if (dtype != nullptr && !is_model_dtype(*dtype) && *dtype != DType::f64) {
+    fail(ErrorCode::unsupported, "{}: tensor '{}' has type {}, which is not supported", path, name,
+         *dtype);
+  }
+  return tensor;
+}
+
+void expect_all_taken(const Checkpoint& checkpoint, const StoredTensors& unused) {
+  if (unused.empty()) return;
+  fail(ErrorCode::unsupported, "{}: tensor '{}' has no place in this {} model", checkpoint.path,
+       unused.begin()->first, checkpoint.config.architecture);
+}
 
 Checkpoint open_checkpoint(const std::string& path) {
   Checkpoint checkpoint = formats::is_folder(path) ? open_folder(path) : open_gguf(path);

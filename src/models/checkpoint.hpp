@@ -31,6 +31,8 @@ struct ModuleNames {
   bool transposed_layers = false;  ///< The layers' matrices are [inputs, outputs].
 };
 
+ModuleNames gguf_names(bool is_gpt2);
+
 /// What turns text into tokens and back.
 struct Language {
   std::optional<formats::Tokenizer> tokenizer;
@@ -49,5 +51,10 @@ struct Checkpoint {
 
 /// `path` is a folder as transformers saves it, or a GGUF file.
 Checkpoint open_checkpoint(const std::string& path);
+
+/// Removes a tensor from `unused`, which began as the checkpoint's. It must be there, in `shape`.
+formats::StoredTensor take_tensor(const Checkpoint& checkpoint, formats::StoredTensors& unused,
+                                  const std::string& name, const Dims& shape);
+void expect_all_taken(const Checkpoint& checkpoint, const formats::StoredTensors& unused);
 
 }  // namespace stoker::models

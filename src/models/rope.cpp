@@ -27,10 +27,12 @@ Rope::Rope(std::int64_t head_size, double base) : base(base) {
 }
 
 void Rope::slow_down(double factor) {
+  scaling = factor;
   for (double& frequency : frequencies) frequency /= factor;
 }
 
 void Rope::rescale(const Llama3Scaling& scaling) {
+  this->scaling = scaling;
   for (double& frequency : frequencies) {
     const double turns = frequency * scaling.original_context / kTurn;
     const double kept = ramp(turns, scaling.slow_turns, scaling.fast_turns);
@@ -39,6 +41,7 @@ void Rope::rescale(const Llama3Scaling& scaling) {
 }
 
 void Rope::rescale(const YarnScaling& scaling) {
+  this->scaling = scaling;
   const auto pairs = static_cast<double>(frequencies.size());
   const auto pair_that_makes = [&](double turns) {
     return pairs * std::log(scaling.original_context / (turns * kTurn)) / std::log(base);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <variant>
 #include <vector>
 
 namespace stoker::models {
@@ -44,6 +45,8 @@ struct Rope {
 
   double base;
   std::vector<double> frequencies;  ///< In radians a position.
+  /// What was done to them. A number is the factor of `slow_down`.
+  std::variant<std::monostate, double, Llama3Scaling, YarnScaling> scaling;
   double magnitude = 1;
   bool interleaved = false;
 };

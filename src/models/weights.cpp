@@ -28,16 +28,6 @@ std::vector<Projection> projections_of(const std::string& prefix,
   return projections;
 }
 
-bool have_same_content(const StoredTensor& a, const StoredTensor& b) {
-  constexpr std::int64_t kPiece = 1 << 20;
-  if (a.encoding != b.encoding) return false;
-  for (std::int64_t at = 0; at < a.bytes(); at += kPiece) {
-    const std::int64_t size = std::min(kPiece, a.bytes() - at);
-    if (a.file->read(a.offset + at, size) != b.file->read(b.offset + at, size)) return false;
-  }
-  return true;
-}
-
 /// A quantised matrix is a table already. A float one is packed the other way round.
 PackedWeight as_table(const PackedWeight& weight) {
   return weight.format() ? weight : weight.transposed();
@@ -47,7 +37,7 @@ class Loader {
  public:
   Loader(const Checkpoint& checkpoint, const WeightTypes& types, const Device& device,
          const LoadCallback& on_progress)
-      : path_(checkpoint.path),
+      : checkpoint_(checkpoint),
         config_(checkpoint.config),
         names_(checkpoint.names),
         types_(types),
@@ -75,10 +65,7 @@ class Loader {
       }
     }
     weights_.final_norm = norm(names_.final_norm, config_.width);
-    if (!unused_.empty()) {
-      fail(ErrorCode::unsupported, "{}: tensor '{}' has no place in this {} model", path_,
-           unused_.begin()->first, config_.architecture);
-    }
+    expect_all_taken(checkpoint_, unused_);
     device_.synchronize();
     return std::move(weights_);
   }
@@ -87,19 +74,7 @@ class Loader {
   void advance(std::int64_t bytes) { on_progress_(done_bytes_ += bytes, total_bytes_); }
 
   StoredTensor take(const std::string& name, const Dims& shape) {
-    auto entry = unused_.extract(name);
-    if (!entry) fail(ErrorCode::bad_file, "{}: tensor '{}' is missing", path_, name);
-    const StoredTensor& tensor = entry.mapped();
-    if (tensor.shape != shape) {
-      fail(ErrorCode::bad_file, "{}: tensor '{}' has the shape {}, but the settings call for {}",
-           path_, name, tensor.shape, shape);
-    }
-    const auto* dtype = std::get_if<DType>(&tensor.encoding);
-    if (dtype != nullptr && !is_model_dtype(*dtype) && *dtype != DType::f64) {
-      fail(ErrorCode::unsupported, "{}: tensor '{}' has type {}, which is not supported", path_,
-           name, *dtype);
-    }
-    return tensor;
+    return take_tensor(checkpoint_, unused_, name, shape);
   }
 
   Tensor plain(const StoredTensor& stored, DType dtype) {
@@ -241,7 +216,7 @@ class Loader {
     return layer;
   }
 
-  const std::string& path_;
+  const Checkpoint& checkpoint_;
   const Config& config_;
   const ModuleNames& names_;
   const WeightTypes& types_;

@@ -51,17 +51,21 @@ std::optional<ChatTemplate> chat_template_from_folder(const std::string& folder)
   const std::optional<std::string> source =
       is_file(own_file) ? read_text(own_file) : default_template(config["chat_template"]);
   if (!source) return std::nullopt;
+  return ChatTemplate{*source, special_tokens_from_folder(folder)};
+}
 
-  ChatTemplate chat{.source = *source};
+Value::Map special_tokens_from_folder(const std::string& folder) {
+  const Setting config = read_optional_json(folder + "/tokenizer_config.json");
+  Value::Map tokens;
   const Setting older_place = read_optional_json(folder + "/special_tokens_map.json");
   for (const auto& [variable, gguf_key] : kSpecialTokens) {
     const Setting token =
         config[variable].value().missing() ? older_place[variable] : config[variable];
     if (!token.given()) continue;
     const bool has_flags = token.value().is<Value::Map>();
-    chat.special_tokens.emplace_back(variable, (has_flags ? token["content"] : token).string());
+    tokens.emplace_back(variable, (has_flags ? token["content"] : token).string());
   }
-  return chat;
+  return tokens;
 }
 
 std::optional<ChatTemplate> chat_template_from_gguf(const Setting& metadata) {

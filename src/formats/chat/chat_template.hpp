@@ -20,4 +20,7 @@ struct ChatTemplate {
 std::optional<ChatTemplate> chat_template_from_folder(const std::string& folder);
 std::optional<ChatTemplate> chat_template_from_gguf(const Setting& metadata);
 
+/// The spellings of `bos_token` and the others that the folder names.
+Value::Map special_tokens_from_folder(const std::string& folder);
+
 }  // namespace stoker::formats

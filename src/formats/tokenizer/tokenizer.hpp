@@ -61,5 +61,10 @@ class Tokenizer {
 Tokenizer tokenizer_from_json(const Setting& json);
 /// From a GGUF file's metadata. Nothing if it holds no vocabulary.
 std::optional<Tokenizer> tokenizer_from_gguf(const Setting& metadata);
+/// The metadata for `tokenizer`, which was made from `json`, with its vocabulary padded to `size`.
+/// `special_tokens` gives roles such as "bos" a spelling or an id. Throws if GGUF cannot express
+/// it.
+Value::Map tokenizer_to_gguf(const Setting& json, const Tokenizer& tokenizer, std::int64_t size,
+                             const Value::Map& special_tokens);
 
 }  // namespace stoker::formats
