@@ -65,13 +65,19 @@ double ceiling(const Device& device, const Tensor& x, const Tensor& y) {
 
 /// In bytes of the weight's file a second.
 double speed(Format format, const Tensor& rows, const Tensor& x, const Tensor& y) {
-  const Tensor blocks = tall(quantize(rows, {format}));
-  std::vector<PackedWeight> copies(kRoundBytes / blocks.numel() + 1);
-  for (PackedWeight& w : copies) w = pack(blocks, format);
+  const bool is_nf4 = format == Format::nf4;
+  const Nf4Result some =
+      is_nf4 ? quantize_nf4(rows, {64}) : Nf4Result{quantize(rows, {format}), {}};
+  const Tensor blocks = tall(some.w.to(x.device()));
+  const std::int64_t bytes = blocks.numel() + (is_nf4 ? kRows * kDepth / 16 : 0);
+  std::vector<std::pair<PackedWeight, Tensor>> copies(kRoundBytes / bytes + 1);
+  for (auto& each : copies) each = {pack(blocks, format), is_nf4 ? tall(some.absmax.to(x.device())) : Tensor()};
   const double seconds = median_seconds(x.device(), [&] {
-    for (const PackedWeight& w : copies) matmul_quant_into(y, x, w);
+    for (const auto& [w, absmax] : copies) {
+      is_nf4 ? matmul_nf4_into(y, x, w, absmax, {64}) : matmul_quant_into(y, x, w);
+    }
   });
-  return static_cast<double>(blocks.numel() * std::ssize(copies)) / seconds;
+  return static_cast<double>(bytes * std::ssize(copies)) / seconds;
 }
 
 }  // namespace
@@ -80,12 +86,12 @@ int main(int count, char** arguments) try {
   const Device device = Device::open(count > 1 ? arguments[1] : "cpu");
   std::vector<Format> formats;
   for (int i = 2; i < count; ++i) formats.push_back(parse_format(arguments[i]));
-  for (int i = 0; count <= 2 && i < static_cast<int>(Format::nf4); ++i) {
+  for (int i = 0; count <= 2 && i <= static_cast<int>(Format::nf4); ++i) {
     formats.push_back(static_cast<Format>(i));
   }
 
-  const Tensor rows = random_rows(device, 16);
-  const Tensor x = rows.slice(0, 0, 1);
+  const Tensor rows = random_rows(Device::open("cpu"), 16);
+  const Tensor x = rows.slice(0, 0, 1).to(device);
   const Tensor y = Tensor::empty(device, DType::f32, {1, kRows});
   const double most = ceiling(device, x, y);
   fmt::print("{}\nceiling {:6.1f} GB/s\n", device.info().description, most / 1e9);

@@ -1,4 +1,5 @@
 #include "ops/kit.hpp"
+#include "ops/nf4.hpp"
 #include "ops/quant.hpp"
 #include "stoker/ops/movement.hpp"
 
@@ -11,6 +12,7 @@ void infer_embedding(const Call& call, std::span<TensorSpec> outputs) {
   require(table.rank() == 2, "table must be [V, D], got {}", table.shape());
   expect_dtype("ids", call.input(1), kIndices);
   const std::optional<Format> format = format_if_any(table, options.format);
+  check_nf4_operands(call, format);
   const DType dtype = options.to.value_or(format ? DType::f32 : table.dtype());
   require(format ? is_float(dtype) : dtype == table.dtype(),
           "`to` is the float dtype that a quantised table decodes to, got {}", dtype);
@@ -19,8 +21,11 @@ void infer_embedding(const Call& call, std::span<TensorSpec> outputs) {
 }
 
 void reference_embedding(Inputs inputs, const void* options, Outputs outputs) {
-  const std::optional<Format> format = options_of<EmbeddingOptions>(options).format;
-  const Array table = format ? decode(inputs[0], *format) : inputs[0];
+  const auto& given = options_of<EmbeddingOptions>(options);
+  const std::optional<Format> format = given.format;
+  const Array table = format == Format::nf4 ? decode_nf4(inputs[0], inputs[2], given.low_first)
+                      : format              ? decode(inputs[0], *format)
+                                            : inputs[0];
   const std::int64_t width = table.shape[1];
   for (std::int64_t i = 0; i < std::ssize(outputs[0].values); ++i) {
     const auto row = static_cast<std::int64_t>(inputs[1].values[i / width]);
@@ -38,6 +43,10 @@ Samples embedding_samples(const Signature& dtypes, std::int64_t rows, std::int64
     samples.push_back(
         sample({quantised_input(format, rows, width), ids}, EmbeddingOptions{format, dtypes[1]}));
   }
+  const std::int64_t block_size = width % 64 == 0 ? 64 : width;
+  const auto [codes, absmax] = nf4_inputs(rows, round_up(width, 2 * block_size), block_size);
+  samples.push_back(
+      sample({codes, ids, absmax}, EmbeddingOptions{Format::nf4, dtypes[1], {}, block_size}));
   return samples;
 }
 
@@ -47,9 +56,13 @@ Operator embedding() {
   return {
       .name = "embedding",
       .summary = "The rows of a table, plain or quantised, that `ids` names",
-      .inputs = {{.name = "table", .packable = true}, {.name = "ids", .keyed = false}},
+      .inputs = {{.name = "table", .packable = true},
+                 {.name = "ids", .keyed = false},
+                 {.name = "absmax", .keyed = false, .optional = true}},
       .parameters = {parameter("format", &EmbeddingOptions::format),
-                     parameter("to", &EmbeddingOptions::to)},
+                     parameter("to", &EmbeddingOptions::to),
+                     parameter("block_size", &EmbeddingOptions::block_size),
+                     parameter("low_first", &EmbeddingOptions::low_first)},
       .make_options = make_options<EmbeddingOptions>,
       .signatures = signatures,
       .infer = infer_embedding,

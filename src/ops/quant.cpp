@@ -4,20 +4,23 @@
 #include <cmath>
 
 #include "ops/kit.hpp"
+#include "ops/nf4.hpp"
 
 namespace stoker::ops {
 namespace {
 
-Format format_option(const void* options) { return *options_of<QuantOptions>(options).format; }
-
 void infer_quantize(const Call& call, std::span<TensorSpec> outputs) {
   const Tensor& x = call.input(0);
-  const Format format = format_of(x, call.options<QuantOptions>().format);
+  const Format format = format_of(x, call.options<QuantizeOptions>().format);
+  check_nf4_operands(call, format);
   const auto [weights, bytes] = block_size(format);
   require(x.rank() >= 1 && x.shape()[-1] % weights == 0,
           "{} needs rows that are a multiple of {} long, got {}", format, weights, x.shape());
   outputs[0] = {DType::u8, x.shape()};
   outputs[0].shape[-1] = x.shape()[-1] / weights * bytes;
+  if (format != Format::nf4) return;
+  outputs[1] = {DType::f32, x.shape()};
+  outputs[1].shape[-1] /= *call.options<QuantizeOptions>().block_size;
 }
 
 /// The values that a group would be rounded to with no search: they just span it.
@@ -55,7 +58,10 @@ Exact plain_rounding_error(std::span<const Exact> group, const quant::Layout& la
 /// An encoding may be 2% worse than plain rounding, which is what the simple formats are defined
 /// by.
 double judge_quantize(Inputs inputs, const void* options, const Array& actual) {
-  const Format format = format_option(options);
+  const auto& given = options_of<QuantizeOptions>(options);
+  const Format format = *given.format;
+  if (format == Format::nf4)
+    return judge_nf4(inputs[0], *given.block_size, given.low_first, actual);
   const std::vector<Exact>& x = inputs[0].values;
   const Array decoded = decode(actual, format);
   const quant::Layout& layout = layout_of(format);
@@ -69,53 +75,67 @@ double judge_quantize(Inputs inputs, const void* options, const Array& actual) {
   return error == 0 ? 0 : static_cast<double>(std::sqrt(error / plain_error) / 1.02);
 }
 
-template <class Make>
-Samples for_each_format(std::span<const Format> formats, Make make) {
+Samples quantize_samples(const Signature& t) {
   Samples samples;
-  for (const Format format : formats) {
-    for (Sample& made : make(format)) samples.push_back(std::move(made));
-  }
+  const auto add = [&](const QuantizeOptions& options, std::int64_t width) {
+    samples.push_back(sample({batched(random_input(t[0], {3, 2, 3 * width}))}, options));
+    samples.push_back(sample({fixed_input(t[0], {width}, {0})}, options));
+    samples.push_back(sample({random_input(t[0], {0, width})}, options));
+  };
+  for (const Format format : formats_sampled(t[0], kFloats)) add({format}, 256);
+  add({Format::nf4, 64}, 384);
+  add({Format::nf4, 3, true}, 378);
   return samples;
 }
 
 Operator quantize() {
   return {
       .name = "quantize",
-      .summary = "Encodes rows of floats as blocks of a quantised format",
+      .summary =
+          "Encodes rows of floats as blocks of a quantised format; nf4's codes come with "
+          "the largest magnitude of each `block_size` weights",
       .inputs = {{"x"}},
-      .outputs = {"w"},
-      .parameters = {parameter("format", &QuantOptions::format)},
-      .make_options = make_options<QuantOptions>,
+      .outputs = {"w", "absmax"},
+      .outputs_asked = [](const void* options) -> std::size_t {
+        return options_of<QuantizeOptions>(options).format == Format::nf4 ? 2 : 1;
+      },
+      .parameters = {parameter("format", &QuantizeOptions::format),
+                     parameter("block_size", &QuantizeOptions::block_size),
+                     parameter("low_first", &QuantizeOptions::low_first)},
+      .make_options = make_options<QuantizeOptions>,
       .signatures = uniform_signatures(kFloats, 1, DType::u8),
       .infer = infer_quantize,
       .judge = judge_quantize,
-      .samples =
-          [](const Signature& t) {
-            return for_each_format(formats_sampled(t[0], kFloats), [&](Format format) -> Samples {
-              return {sample({batched(random_input(t[0], {3, 2, 768}))}, QuantOptions{format}),
-                      sample({fixed_input(t[0], {256}, {0})}, QuantOptions{format}),
-                      sample({random_input(t[0], {0, 256})}, QuantOptions{format})};
-            });
-          },
+      .samples = quantize_samples,
       .benchmarks =
           [](const Signature& t) {
-            return for_each_format(kFormats, [&](Format format) -> Samples {
-              return {sample({random_input(t[0], {1024, 4096})}, QuantOptions{format})};
-            });
+            const SampleInput x = random_input(t[0], {1024, 4096});
+            Samples samples;
+            for (const Format format : kFormats)
+              samples.push_back(sample({x}, QuantizeOptions{format}));
+            samples.push_back(sample({x}, QuantizeOptions{Format::nf4, 64}));
+            return samples;
           },
   };
 }
 
+Sample nf4_sample(DType to, const Dims& shape, std::int64_t block_size, bool low_first = false) {
+  const auto [codes, absmax] = nf4_inputs(shape[0], shape[1], block_size);
+  return sample({batched(codes), batched(absmax)},
+                DequantizeOptions{Format::nf4, to, {}, block_size, low_first});
+}
+
 Samples dequantize_samples(std::span<const Format> formats, DType to,
                            std::initializer_list<Dims> shapes) {
-  return for_each_format(formats, [&](Format format) {
-    Samples samples;
-    for (const Dims& shape : shapes) {
+  Samples samples;
+  for (const Dims& shape : shapes) {
+    for (const Format format : formats) {
       samples.push_back(sample({batched(quantised_input(format, shape[0], shape[1]))},
                                DequantizeOptions{format, to}));
     }
-    return samples;
-  });
+    samples.push_back(nf4_sample(to, {shape[0], round_up(shape[1], 64)}, 64));
+  }
+  return samples;
 }
 
 Operator dequantize() {
@@ -123,10 +143,14 @@ Operator dequantize() {
   for (const DType to : kFloats) signatures.push_back({DType::u8, to});
   return {
       .name = "dequantize",
-      .summary = "Decodes blocks of a quantised format, exactly in f32",
-      .inputs = {{"w"}},
+      .summary =
+          "Decodes blocks of a quantised format, exactly in f32; nf4 takes `absmax` and "
+          "`block_size`",
+      .inputs = {{"w"}, {.name = "absmax", .keyed = false, .optional = true}},
       .parameters = {parameter("format", &DequantizeOptions::format),
-                     parameter("to", &DequantizeOptions::to)},
+                     parameter("to", &DequantizeOptions::to),
+                     parameter("block_size", &DequantizeOptions::block_size),
+                     parameter("low_first", &DequantizeOptions::low_first)},
       .make_options = make_options<DequantizeOptions>,
       .signatures = signatures,
       .infer =
@@ -134,128 +158,28 @@ Operator dequantize() {
             const Tensor& w = call.input(0);
             const auto& options = call.options<DequantizeOptions>();
             const std::int64_t width = decoded_width(w, format_of(w, options.format));
+            check_nf4_operands(call, options.format);
             outputs[0] = {options.to, w.shape()};
             outputs[0].shape[-1] = width;
           },
       .reference =
-          [](Inputs inputs, const void* options, Outputs outputs) {
-            outputs[0].values =
-                decode(inputs[0], *options_of<DequantizeOptions>(options).format).values;
+          [](Inputs inputs, const void* erased, Outputs outputs) {
+            const auto& options = options_of<DequantizeOptions>(erased);
+            outputs[0].values = options.format == Format::nf4
+                                    ? decode_nf4(inputs[0], inputs[1], options.low_first).values
+                                    : decode(inputs[0], *options.format).values;
           },
       .samples =
           [](const Signature& t) {
-            return dequantize_samples(formats_sampled(t[1], kFloats), t[1], {{5, 700}, {0, 32}});
+            Samples samples =
+                dequantize_samples(formats_sampled(t[1], kFloats), t[1], {{5, 700}, {0, 32}});
+            samples.push_back(nf4_sample(t[1], {3, 1152}, 96, true));
+            samples.push_back(nf4_sample(t[1], {3, 1110}, 37, true));
+            return samples;
           },
       .benchmarks =
           [](const Signature& t) { return dequantize_samples(kFormats, t[1], {{4096, 4096}}); },
   };
-}
-
-/// `term(x, w)` summed over K, for each row of `x` and each of the decoded `w`.
-template <class Term>
-std::vector<Exact> sum_products(const Array& x, const Array& w, Term term) {
-  const std::int64_t rows = element_count(leading(x.shape, x.shape.size() - 1));
-  const std::int64_t depth = w.shape[1];
-  std::vector<Exact> sums;
-  for (std::int64_t m = 0; m < rows; ++m) {
-    for (std::int64_t n = 0; n < w.shape[0]; ++n) {
-      Exact sum = 0;
-      for (std::int64_t k = 0; k < depth; ++k) {
-        sum += term(x.values[m * depth + k], w.values[n * depth + k]);
-      }
-      sums.push_back(sum);
-    }
-  }
-  return sums;
-}
-
-std::vector<Exact> rounding_allowance(Inputs inputs, const void* options) {
-  const Format format = format_option(options);
-  const std::int64_t block = block_size(format).weights;
-  Array maxima = inputs[0];
-  for (auto first = maxima.values.begin(); first != maxima.values.end(); first += block) {
-    Exact largest = 0;
-    std::for_each_n(first, block, [&](Exact x) { largest = std::max(largest, std::abs(x)); });
-    std::fill_n(first, block, largest);
-  }
-  return sum_products(maxima, decode(inputs[1], format),
-                      [](Exact largest, Exact w) { return std::abs(w) * largest / 254; });
-}
-
-/// Each of `shapes` is x's leading axes, then the least K, then N.
-Samples matmul_samples(std::span<const Format> formats, DType dtype,
-                       std::initializer_list<Dims> shapes) {
-  return for_each_format(formats, [&](Format format) {
-    Samples samples;
-    for (const Dims& shape : shapes) {
-      Dims x = leading(shape, shape.size() - 1);
-      x[-1] = round_up(x[-1], block_size(format).weights);
-      samples.push_back(
-          sample({batched(random_input(dtype, x)), quantised_input(format, shape[-1], x[-1])},
-                 QuantOptions{format}));
-    }
-    return samples;
-  });
-}
-
-Operator matmul_quant() {
-  std::vector<Signature> signatures;
-  for (const DType dtype : kFloats.last(3)) signatures.push_back({dtype, DType::u8, dtype});
-  return {
-      .name = "matmul_quant",
-      .summary = "x times the transpose of a quantised weight",
-      .inputs = {{"x"}, {.name = "w", .packable = true}},
-      .parameters = {parameter("format", &QuantOptions::format)},
-      .make_options = make_options<QuantOptions>,
-      .signatures = signatures,
-      .infer =
-          [](const Call& call, std::span<TensorSpec> outputs) {
-            const QuantMatmulCall product(call);
-            outputs[0] = {product.x.dtype(), product.x.shape()};
-            outputs[0].shape[-1] = product.n;
-          },
-      .cost = product_cost,
-      .reference =
-          [](Inputs inputs, const void* options, Outputs outputs) {
-            outputs[0].values = sum_products(inputs[0], decode(inputs[1], format_option(options)),
-                                             std::multiplies{});
-          },
-      .error_limit =
-          [](const Signature& dtypes) {
-            return ErrorBound{.relative = summation_bound(dtypes).relative,
-                              .rounds_activations = true};
-          },
-      .rounding_allowance = rounding_allowance,
-      .samples =
-          [](const Signature& t) {
-            Samples samples = matmul_samples(
-                formats_sampled(t[0], kFloats.last(3)), t[0],
-                {{3, 32, 5}, {1, 1312, 83}, {5, 576, 48}, {2, 19, 288, 67}, {2, 0, 3}, {0, 32, 4}});
-            for (Sample& each : samples) {
-              // Rounding to 8 bits must neither lose a NaN nor divide a block of zeros by its
-              // maximum.
-              SampleInput& x = each.inputs[0];
-              if (x.shape[0] != 3) continue;
-              x.draw = [width = x.shape[1]](Random& random, std::int64_t i) -> Exact {
-                return i == 7 ? kNan : i / width == 1 ? 0 : random.normal();
-              };
-            }
-            return samples;
-          },
-      .benchmarks =
-          [](const Signature& t) {
-            return matmul_samples(kFormats, t[0], {{1, 4096, 14336}, {512, 4096, 4096}});
-          },
-  };
-}
-
-std::int64_t checked_depth(const Tensor& x, const Tensor& w, Format format) {
-  require(w.rank() == 2, "w must be [N, bytes], got {}", w.shape());
-  const std::int64_t depth = decoded_width(w, format);
-  require(x.rank() >= 1 && x.shape()[-1] == depth,
-          "x must be [..., {}] to meet a {} weight of {} bytes a row, got {}", depth, format,
-          w.shape()[1], x.shape());
-  return depth;
 }
 
 }  // namespace
@@ -269,7 +193,6 @@ std::vector<Format> formats_sampled(DType dtype, std::span<const DType> dtypes) 
 }
 
 std::optional<Format> format_if_any(const Tensor& weight, std::optional<Format> option) {
-  require(option != Format::nf4, "nf4 has no kernels");
   const std::optional<experimental::Packing> packing = experimental::packing_of(weight);
   if (!packing) return option;
   if (option && option != packing->format) {
@@ -293,14 +216,6 @@ std::int64_t decoded_width(const Tensor& weight, Format format) {
   return weight.shape()[-1] / bytes * weights;
 }
 
-QuantMatmulCall::QuantMatmulCall(const Call& call)
-    : x(call.input(0)),
-      w(call.input(1)),
-      format(format_of(w, call.options<QuantOptions>().format)),
-      k(checked_depth(x, w, format)),
-      m(element_count(leading(x.shape(), x.rank() - 1))),
-      n(w.shape()[0]) {}
-
-std::vector<Operator> quant_operators() { return {quantize(), dequantize(), matmul_quant()}; }
+std::vector<Operator> quant_operators() { return {quantize(), dequantize()}; }
 
 }  // namespace stoker::ops

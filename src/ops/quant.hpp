@@ -46,7 +46,8 @@ Format format_of(const Tensor& weight, std::optional<Format> option);
 /// Checks that `weight` is u8 [..., bytes] in whole blocks, and gives the weights in a row.
 std::int64_t decoded_width(const Tensor& weight, Format format);
 
-/// The operands of matmul_quant, with x's leading axes counted as rows: [m, k] by [n, k].
+/// The operands of matmul_quant or matmul_nf4, with x's leading axes counted as rows: [m, k] by [n,
+/// k].
 struct QuantMatmulCall {
   explicit QuantMatmulCall(const experimental::Call& call);
 

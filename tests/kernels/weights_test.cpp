@@ -76,6 +76,45 @@ TEST_P(Weights, ThatAreNotFiniteStayVisibleWhenQuantised) {
   }
 }
 
+TEST_P(Weights, InNf4AreScaledByTheirOwnRows) {
+  const Tensor all = copy(floats(device(), {4, 1}, {1, 2, 3, 4}).broadcast_to({4, 64}));
+  const Tensor rows = all.as_strided({2, 64}, {128, 1});
+  const auto [w, absmax] = quantize_nf4(rows, {64});
+  EXPECT_TRUE(holds(absmax, {1, 3}));
+  EXPECT_TRUE(same_bits(w, quantize_nf4(copy(rows), {64}).w));
+  EXPECT_TRUE(
+      same_bits(dequantize(w, {.format = Format::nf4, .absmax = absmax, .block_size = 64}), rows));
+}
+
+TEST_P(Weights, InNf4StayVisibleIfNotFinite) {
+  for (const float poison : {kNan, kInfinity}) {
+    const auto [w, absmax] = quantize_nf4(floats(device(), {4}, {1, poison, 0, 2}), {2});
+    EXPECT_TRUE(holds(dequantize(w, {.format = Format::nf4, .absmax = absmax, .block_size = 2}),
+                      {kNan, kNan, 0, 2}));
+  }
+}
+
+TEST_P(Weights, InNf4NeedScalesThatFit) {
+  const Tensor x = random_floats(device(), {3, 128}, 1);
+  const Nf4Result nf4 = quantize_nf4(x, {64});
+  const Tensor& w = nf4.w;
+  const Tensor& absmax = nf4.absmax;
+  EXPECT_REFUSED("use quantize_nf4", quantize(x, {Format::nf4, 64}));
+  EXPECT_REFUSED("needs the option `block_size`", quantize_nf4(x, {}));
+  EXPECT_REFUSED("block_size must be positive, got 0", quantize_nf4(x, {0}));
+  EXPECT_REFUSED("multiple of block_size, 48, got 128", quantize_nf4(x, {48}));
+  EXPECT_REFUSED("rows that are even", quantize_nf4(x.slice(1, 0, 3), {3}));
+  EXPECT_REFUSED("only nf4 takes", quantize(x, {Format::q4_0, 64}));
+  EXPECT_REFUSED("needs the input `absmax`",
+                 dequantize(w, {.format = Format::nf4, .block_size = 64}));
+  EXPECT_REFUSED("absmax must be", matmul_nf4(x, w, absmax, {32}));
+  EXPECT_REFUSED("absmax must be", matmul_nf4(x, w, cast(absmax, {DType::f16}), {64}));
+  EXPECT_REFUSED("x must be [..., 128]", matmul_nf4(x.slice(1, 0, 64), w, absmax, {64}));
+  EXPECT_REFUSED("use matmul_nf4", matmul_quant(x, pack(w, Format::nf4)));
+  EXPECT_REFUSED("packed as q4_0",
+                 matmul_nf4(x, pack(quantize(x, {Format::q4_0}), Format::q4_0), absmax, {64}));
+}
+
 /// `Random::normal` has no tails to speak of.
 double gaussian(Random& random) {
   const double radius = std::sqrt(-2 * std::log(1 - random.uniform()));

@@ -79,3 +79,46 @@ def test_packed_matmul_quant_errs_by_no_more_than_8_bit_activations(device, quan
     actual = to_torch(ops.matmul_quant(*on(device, x), ops.pack(blocks, name)))
     allowed = x.abs().amax(-1, keepdim=True) / 254 * decoded.abs().sum(-1)
     assert ((actual - x @ decoded.T).abs() <= allowed).all()
+
+
+# fmt: off
+NF4_BOOK = torch.tensor([
+    -1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0,
+    0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1,
+])
+# fmt: on
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize(("block_size", "low_first"), [(64, False), (128, True), (3, False)])
+def test_nf4(device, dtype, block_size, low_first):
+    matrix = normal(70, 384, seed=3)
+    options = {"block_size": block_size, "low_first": low_first}
+    w, absmax = ops.quantize(*on(device, matrix), format="nf4", **options)
+    scales = matrix.unflatten(1, (-1, block_size)).abs().amax(-1)
+    assert_equal(absmax, scales)
+    scales = scales.repeat_interleave(block_size, 1)
+    codes = ((matrix / scales)[..., None] - NF4_BOOK).abs().argmin(-1)
+    first, second = codes.unflatten(1, (-1, 2)).to(torch.uint8).unbind(-1)
+    assert_equal(w, first + 16 * second if low_first else 16 * first + second)
+
+    decoded, ids = NF4_BOOK[codes] * scales, torch.tensor([69, 2, 2])
+    assert_equal(ops.dequantize(w, absmax, format="nf4", **options), decoded)
+    assert_equal(ops.embedding(w, *on(device, ids), absmax, format="nf4", **options), decoded[ids])
+    for rows, weight in [(1, w), (3, ops.pack(w, "nf4")), (600, w)]:
+        x = normal(rows, 384, dtype=dtype)
+        actual = ops.matmul_nf4(*on(device, x), weight, absmax, **options)
+        assert_near(actual, x.double() @ decoded.double().T, dtype)
+
+
+@pytest.mark.parametrize("block_size", [64, 256])
+def test_nf4_reads_what_bitsandbytes_wrote(device, block_size):
+    peer = pytest.importorskip("bitsandbytes.functional")
+    matrix = normal(40, 512)
+    codes, state = peer.quantize_4bit(matrix, blocksize=block_size, quant_type="nf4")
+    w, absmax = on(device, codes.reshape(40, -1), state.absmax.reshape(40, -1))
+    expected = peer.dequantize_4bit(codes, state)
+    assert_equal(ops.dequantize(w, absmax, format="nf4", block_size=block_size), expected)
+    ours = ops.quantize(*on(device, matrix), format="nf4", block_size=block_size)
+    decoded = to_torch(ops.dequantize(*ours, format="nf4", block_size=block_size))
+    assert (decoded - matrix).norm() <= 1.02 * (expected - matrix).norm()

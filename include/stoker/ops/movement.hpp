@@ -121,6 +121,10 @@ void cast_into(const Tensor& out, const Tensor& x, const CastOptions& options,
 struct EmbeddingOptions {
   std::optional<Format> format = {};  ///< Of a quantised table. A packed table knows its own.
   std::optional<DType> to = {};       ///< What a quantised table decodes to; f32 if absent.
+  // For nf4 alone, which requires the first two.
+  Tensor absmax = {};
+  std::optional<std::int64_t> block_size = {};
+  bool low_first = false;
 };
 
 /// The rows of `table` [V, D] that `ids` [...] name, as [..., D].

@@ -11,6 +11,7 @@
 #include "backends/cpu/simd/target.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
+#include "stoker/ops/movement.hpp"
 
 namespace stoker::cpu {
 namespace {
@@ -43,10 +44,15 @@ class CpuDevice final : public experimental::DeviceInterface {
 
   [[nodiscard]] std::size_t packed_bytes(const Tensor& weight,
                                          std::optional<Format> format) const override {
+    if (format == Format::nf4) return byte_count(weight);
     return static_cast<std::size_t>(Panels(weight, format).packed_bytes());
   }
   void pack(const Tensor& weight, std::optional<Format> format, void* address) override {
-    Panels(weight, format).pack(static_cast<std::byte*>(address), options().threads);
+    if (format == Format::nf4) {
+      copy_into(Tensor::wrap(weight.device(), DType::u8, weight.shape(), address), weight);
+    } else {
+      Panels(weight, format).pack(static_cast<std::byte*>(address), options().threads);
+    }
   }
 
   void launch(const Kernel& kernel, const Call& call) override { kernel.run(call); }
@@ -89,6 +95,7 @@ void add_kernels(experimental::Table& table) {
   add_float_matmul(table);
   add_gemv(table);
   add_int8_matmul(table);
+  add_nf4_matmul(table);
   add_rope(table);
   add_tiled_attention(table);
   add_split_attention(table);

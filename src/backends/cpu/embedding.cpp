@@ -4,6 +4,7 @@
 #include "backends/cpu/families.hpp"
 #include "backends/cpu/job.hpp"
 #include "backends/cpu/matmul/panels.hpp"
+#include "backends/cpu/nf4.hpp"
 #include "backends/cpu/quantization.hpp"
 #include "backends/cpu/runs.hpp"
 #include "backends/cpu/simd/decode.hpp"
@@ -31,9 +32,23 @@ std::optional<Format> table_format(const Call& call) {
   return ops::format_if_any(call.input(0), call.options<EmbeddingOptions>().format);
 }
 
+/// Packing leaves NF4 as it is.
+void embed_nf4(const Call& call) {
+  const ops::Nf4Scales scales(call);
+  const Lines table(call.input(0), -1);
+  const Lines absmax(scales.absmax, -1);
+  look_up(call, [&](std::int64_t id, const Line& out) {
+    dequantize_nf4_line(scales, absmax[id], table[id], out);
+  });
+}
+
 void embed_plain(const Call& call) {
   const Lines table(call.input(0), -1);
   const std::optional<Format> format = table_format(call);
+  if (format == Format::nf4) {
+    embed_nf4(call);
+    return;
+  }
   look_up(call, [&](std::int64_t id, const Line& out) {
     dequantize_line(*format, table[id], out, table.length());
   });
@@ -72,6 +87,10 @@ void decode_packed_column(const Panels& table, std::int64_t n, const Line& out) 
 }
 
 void embed_packed(const Call& call) {
+  if (table_format(call) == Format::nf4) {
+    embed_nf4(call);
+    return;
+  }
   const Panels table(call.input(0), table_format(call));
   auto* fetch =
       experimental::packing_of(call.input(0))->transposed ? copy_packed_column : copy_packed_row;

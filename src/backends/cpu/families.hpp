@@ -16,6 +16,7 @@ void add_quantization(experimental::Table& table);
 void add_float_matmul(experimental::Table& table);
 void add_gemv(experimental::Table& table);
 void add_int8_matmul(experimental::Table& table);
+void add_nf4_matmul(experimental::Table& table);
 void add_rope(experimental::Table& table);
 void add_tiled_attention(experimental::Table& table);
 void add_split_attention(experimental::Table& table);

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/families.hpp"
 #include "backends/cpu/job.hpp"
+#include "backends/cpu/nf4.hpp"
 #include "backends/cpu/runs.hpp"
 #include "backends/cpu/simd/blocks.hpp"
 #include "stoker/ops/quant.hpp"
@@ -35,14 +36,30 @@ void quantize_line(Format format, const Line& x, const Line& out, std::int64_t w
   }
 }
 
-template <class Options, auto kConvertLine>
-void convert_lines(const Call& call) {
-  const Format format = *call.options<Options>().format;
+/// Calls `body(index, from, to)` on each row.
+template <class Body>
+void for_each_line(const Call& call, const Body& body) {
   const Lines from(call.input(0), -1);
   const Lines to(call.output(), -1);
-  parallel_for_each(
-      threads_of(call), from.count(), grain_for(from.length()),
-      [&](std::int64_t i, int /*worker*/) { kConvertLine(format, from[i], to[i], from.length()); });
+  parallel_for_each(threads_of(call), from.count(), grain_for(from.length()),
+                    [&](std::int64_t i, int /*worker*/) { body(i, from[i], to[i]); });
+}
+
+template <class Options, auto kConvertLine, auto kConvertNf4Line>
+void convert_lines(const Call& call) {
+  const Format format = *call.options<Options>().format;
+  if (format == Format::nf4) {
+    const ops::Nf4Scales scales(call);
+    const Lines absmax(scales.absmax, -1);
+    for_each_line(call, [&](std::int64_t i, const Line& from, const Line& to) {
+      kConvertNf4Line(scales, absmax[i], from, to);
+    });
+    return;
+  }
+  const std::int64_t length = call.input(0).shape()[-1];
+  for_each_line(call, [&](std::int64_t /*i*/, const Line& from, const Line& to) {
+    kConvertLine(format, from, to, length);
+  });
 }
 
 }  // namespace
@@ -63,9 +80,10 @@ void dequantize_line(Format format, const Line& blocks, const Line& out, std::in
 
 void add_quantization(Table& table) {
   add_rows(table, with_function(exacting_row("quantize", "blocks"),
-                                convert_lines<QuantOptions, quantize_line>));
-  add_rows(table, with_function(exacting_row("dequantize", "blocks"),
-                                convert_lines<DequantizeOptions, dequantize_line>));
+                                convert_lines<QuantizeOptions, quantize_line, quantize_nf4_line>));
+  add_rows(table,
+           with_function(exacting_row("dequantize", "blocks"),
+                         convert_lines<DequantizeOptions, dequantize_line, dequantize_nf4_line>));
 }
 
 }  // namespace stoker::cpu

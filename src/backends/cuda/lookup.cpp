@@ -20,21 +20,33 @@ void run_embedding(const Call& call) {
     launch_move(call, ops::plan_embedding(call, row, column));
     return;
   }
-  launch_decode(call, {table, *format}, call.output().dtype(),
+  launch_decode(call, {call, table, *format}, call.output().dtype(),
                 {.out = call.output().data(),
                  .ids = flat_ids(call.input(1)),
                  .count = call.input(1).numel()});
 }
 
 void run_dequantize(const Call& call) {
-  const QuantWeight weight(call.input(0), *call.options<DequantizeOptions>().format);
+  const QuantWeight weight(call, call.input(0), *call.options<DequantizeOptions>().format);
   launch_decode(call, weight, call.output().dtype(),
                 {.out = call.output().data(), .count = weight.matrix.rows});
 }
 
+void quantize_nf4(const Call& call) {
+  const Tensor& x = call.input(0);
+  const Nf4EncodeArguments args{call.output().data(), x.data(), x.numel(), nf4_scales(call)};
+  launch(call, program("nf4.cu", "nf4_absmax", x.dtype()),
+         Grid::covering(8 * call.output(1).numel()), args);
+  launch(call, program("nf4.cu", "nf4_codes", x.dtype()), Grid::covering(x.numel() / 2), args);
+}
+
 void run_quantize(const Call& call) {
   const Tensor& x = call.input(0);
-  const Format format = *call.options<QuantOptions>().format;
+  const Format format = *call.options<QuantizeOptions>().format;
+  if (format == Format::nf4) {
+    quantize_nf4(call);
+    return;
+  }
   const Index blocks = x.numel() / block_size(format).weights;
   launch(call, program("quant.cu", "quantize", static_cast<int>(format), x.dtype()),
          {ceil_div(blocks, 64), 64}, EncodeArguments{call.output().data(), x.data(), blocks});

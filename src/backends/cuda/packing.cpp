@@ -1,6 +1,7 @@
 #include "backends/cuda/packing.hpp"
 
 #include "backends/cuda/elementwise.hpp"
+#include "backends/gpu/nf4.hpp"
 #include "stoker/ops/movement.hpp"
 
 namespace stoker::cuda {
@@ -13,8 +14,12 @@ void pack_weight(const Call& call, const Tensor& weight, std::optional<Format> f
                 columns);
     return;
   }
+  if (format == Format::nf4) {
+    copy_into(Tensor::wrap(weight.device(), DType::u8, weight.shape(), address), weight);
+    return;
+  }
   const Tensor blocks = fits(Layouts::rows, weight) ? weight : copy(weight);
-  const QuantMatrix plain = QuantWeight(blocks, *format).matrix;
+  const QuantMatrix plain = QuantWeight(call, blocks, *format).matrix;
   launch(call, program("quant.cu", "pack", static_cast<int>(*format)),
          Grid::covering(plain.rows * plain.groups), PackArguments{address, plain});
 }
@@ -24,16 +29,30 @@ Matrix matrix_of(const Tensor& weight) {
   return {weight.data(), row, column};
 }
 
-QuantWeight::QuantWeight(const Tensor& weight, Format format) {
+Nf4Scales nf4_scales(const Call& call) {
+  const ops::Nf4Scales scales(call);
+  return {static_cast<const float*>(scales.absmax.data()), scales.block_size, scales.block_shift(),
+          scales.low_first};
+}
+
+QuantWeight::QuantWeight(const Call& call, const Tensor& weight, Format format) {
   const auto [rows, groups, row_bytes, packed] = gpu::QuantRows(weight, format);
   matrix = {weight.data(), rows, groups, row_bytes};
-  reader = text("Groups<{}, {}>", static_cast<int>(format), packed);
+  if (format != Format::nf4) {
+    reader = text("Groups<{}, {}>", static_cast<int>(format), packed);
+    return;
+  }
+  matrix.nf4 = nf4_scales(call);
+  if (gpu::nf4_in_groups(call, weight)) reader = text("Nf4Groups<{}>", matrix.nf4.low_first);
 }
 
 void launch_decode(const Call& call, const QuantWeight& weight, DType to, DecodeArguments args) {
   args.weights = weight.matrix;
   args.fault = device_of(call).fault();
-  launch(call, program("quant.cu", "dequantize", weight.reader, to, aligned(args.out, 16)),
+  launch(call,
+         weight.reader.empty()
+             ? program("nf4.cu", "nf4_decode", to)
+             : program("quant.cu", "dequantize", weight.reader, to, aligned(args.out, 16)),
          {args.count, 128}, args);
 }
 

@@ -14,12 +14,15 @@ void pack_weight(const Call& call, const Tensor& weight, std::optional<Format> f
 /// The last two axes of a float weight, plain or packed.
 Matrix matrix_of(const Tensor& weight);
 
+Nf4Scales nf4_scales(const Call& call);
+
 /// A quantised weight [..., bytes], packed or with evenly spaced rows.
 struct QuantWeight {
-  QuantWeight(const Tensor& weight, Format format);
+  /// NF4 takes its scales from the call.
+  QuantWeight(const Call& call, const Tensor& weight, Format format);
 
   QuantMatrix matrix{};
-  std::string reader;  ///< The `Groups` type that reads it.
+  std::string reader;  ///< The `Groups` type that reads it. Empty for NF4 that has no groups.
 };
 
 /// Decodes the rows that `args` names into `to`, densely.

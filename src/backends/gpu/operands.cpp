@@ -15,7 +15,7 @@ std::int64_t group_bytes(Format format) {
 }
 
 std::size_t packed_size(const Tensor& weight, std::optional<Format> format) {
-  if (!format) return byte_count(weight);
+  if (!format || format == Format::nf4) return byte_count(weight);
   const quant::Layout& layout = ops::layout_of(*format);
   return weight.numel() / layout.bytes *
          (layout.weights / 32 * group_bytes(*format) + layout.header_bytes());

@@ -12,6 +12,7 @@ void add_sweep_rows(experimental::Table& table);
 void add_rope_rows(experimental::Table& table);
 void add_movement_rows(experimental::Table& table);
 void add_lookup_rows(experimental::Table& table);
+void add_nf4_rows(experimental::Table& table);
 void add_matmul_rows(experimental::Table& table);
 void add_attention_rows(experimental::Table& table);
 void add_sampling_rows(experimental::Table& table);

@@ -1,6 +1,7 @@
 // Rows that fetch, encode and decode weights, and packing.
 #include <bit>
 
+#include "backends/gpu/nf4.hpp"
 #include "backends/vulkan/families.hpp"
 #include "backends/vulkan/formats.hpp"
 #include "backends/vulkan/movement.hpp"
@@ -12,6 +13,10 @@ namespace stoker::vulkan {
 namespace {
 
 void decode_rows(const Call& call, Format format, const Tensor& ids) {
+  if (format == Format::nf4 && !gpu::nf4_in_groups(call, call.input(0))) {
+    decode_nf4_bytes(call, ids);
+    return;
+  }
   const Tensor& out = call.output();
   Shader shader(call, "dequantize.comp", {.any_dtypes = true});
   shader.define("ALIGNED", in_runs_of_four(out)).writes("Y", out).reads("IDS", ids);
@@ -41,7 +46,11 @@ void run_dequantize(const Call& call) {
 
 void run_quantize(const Call& call) {
   const Tensor& x = call.input(0);
-  const Format format = *call.options<QuantOptions>().format;
+  const Format format = *call.options<QuantizeOptions>().format;
+  if (format == Format::nf4) {
+    quantize_nf4(call);
+    return;
+  }
   const Index blocks = x.numel() / block_size(format).weights;
   Shader shader(call, "quantize.comp", {.threads = 64, .any_dtypes = true});
   shader.define("FORMAT", layout_source(format)).writes("Y", call.output()).reads("X", x);
@@ -81,6 +90,10 @@ Tensor pack_weight(const Call& call, const Tensor& weight, std::optional<Format>
     const Tensor columns = weight.transpose(0, 1);
     dispatch_cast(call, Tensor::wrap(weight.device(), weight.dtype(), columns.shape(), address),
                   columns);
+    return weight;
+  }
+  if (format == Format::nf4) {
+    copy_into(Tensor::wrap(weight.device(), DType::u8, weight.shape(), address), weight);
     return weight;
   }
   Tensor blocks = fits(Layouts::rows, weight) ? weight : copy(weight);

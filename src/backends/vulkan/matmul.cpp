@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "backends/gpu/nf4.hpp"
 #include "backends/vulkan/families.hpp"
 #include "backends/vulkan/shader.hpp"
 #include "ops/quant.hpp"
@@ -15,7 +16,7 @@ struct Product {
   explicit Product(const Call& call)
       : x(call.input(0)),
         weight(call.input(1)),
-        bias(call.inputs.size() > 2 ? call.input(2) : Tensor()),
+        bias(call.op->name == "matmul_bias" ? call.input(2) : Tensor()),
         out(call.output()),
         k(x.shape()[-1]),
         n(out.shape()[-1]),
@@ -202,6 +203,24 @@ class CooperativeProduct {
 }  // namespace
 
 void add_matmul_rows(Table& table) {
+  experimental::Kernel nf4{.op = "matmul_nf4",
+                           .backend = Backend::vulkan,
+                           .name = "tiled",
+                           .guarantee = kExacting,
+                           .efficiency = {0.2, 0.04},
+                           .supports = gpu::nf4_gemm_supports,
+                           .run = run_tiled};
+  gpu::add_plain_and_packed(table, nf4);
+  nf4.name = "cooperative";
+  nf4.guarantee = experimental::Guarantee{};
+  nf4.efficiency = {4, 0.08};
+  nf4.supports = [](const Call& call) {
+    const Decline why = gpu::nf4_gemm_supports(call);
+    return why ? why : CooperativeProduct(call).declines();
+  };
+  nf4.workspace = [](const Call& call) { return CooperativeProduct(call).workspace(); };
+  nf4.run = [](const Call& call) { CooperativeProduct(call).run(); };
+  gpu::add_plain_and_packed(table, nf4, [](const Signature& t) { return is_half(t[0]); });
   for (const std::string_view op : {"matmul", "matmul_bias", "matmul_quant"}) {
     const bool quantised = op == "matmul_quant";
     const experimental::ErrorBound rounding{.rounds_activations = quantised};

@@ -166,7 +166,9 @@ Shader& Shader::may_report(gpu::Fault fault) {
 
 Shader& Shader::reads_quantised(const Tensor& weight, Format format) {
   const gpu::QuantRows matrix(weight, format);
-  define("FORMAT", layout_source(format)).define("PACKED", matrix.packed).reads("WEIGHTS", weight);
+  if (format == Format::nf4) bind_nf4_scales(*this, call_);
+  define("FORMAT", format == Format::nf4 ? "nf4" : std::string_view(layout_source(format)));
+  define("PACKED", matrix.packed).reads("WEIGHTS", weight);
   index("row_bytes", matrix.row_bytes);
   return integer("weight_rows", matrix.rows).integer("groups", matrix.groups);
 }

@@ -105,20 +105,20 @@ void cast_into(const Tensor& out, const Tensor& x, const CastOptions& options,
 
 Tensor embedding(const Tensor& table, const Tensor& ids, const EmbeddingOptions& options,
                  const Contract& contract) {
-  return call<"embedding">({&table, &ids}, &options, contract);
+  return call<"embedding">({&table, &ids, &options.absmax}, &options, contract);
 }
 void embedding_into(const Tensor& out, const Tensor& table, const Tensor& ids,
                     const EmbeddingOptions& options, const Contract& contract) {
-  call_into<"embedding">(out, {&table, &ids}, &options, contract);
+  call_into<"embedding">(out, {&table, &ids, &options.absmax}, &options, contract);
 }
 
 Tensor embedding(const PackedWeight& table, const Tensor& ids, const EmbeddingOptions& options,
                  const Contract& contract) {
-  return call<"embedding">({&as_operand(table), &ids}, &options, contract);
+  return call<"embedding">({&as_operand(table), &ids, &options.absmax}, &options, contract);
 }
 void embedding_into(const Tensor& out, const PackedWeight& table, const Tensor& ids,
                     const EmbeddingOptions& options, const Contract& contract) {
-  call_into<"embedding">(out, {&as_operand(table), &ids}, &options, contract);
+  call_into<"embedding">(out, {&as_operand(table), &ids, &options.absmax}, &options, contract);
 }
 
 Tensor index_select(const Tensor& x, const Tensor& idx, const IndexOptions& options,

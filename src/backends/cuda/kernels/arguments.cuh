@@ -60,11 +60,19 @@ struct RopeArguments {
 };
 
 /// Quantised rows, seen as groups of 32 weights.
+struct Nf4Scales {
+  const float* absmax = nullptr;
+  Index block_size = 0;
+  int block_shift = 0;  ///< Its logarithm, or -1 if it is no power of two.
+  bool low_first = false;
+};
+
 struct QuantMatrix {
   const void* data;
   Index rows;
   Index groups;     ///< In a row.
   Index row_bytes;  ///< If plain.
+  Nf4Scales nf4 = {};
 };
 
 struct DecodeArguments {
@@ -80,6 +88,13 @@ struct EncodeArguments {
   void* out;
   const void* x;
   Index blocks;
+};
+
+struct Nf4EncodeArguments {
+  void* out;
+  const void* x;
+  Index count;
+  Nf4Scales scales;
 };
 
 struct PackArguments {

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/kernels/common.cuh"
 #include "ops/quant/formats.hpp"
+#include "ops/quant/nf4.hpp"
 
 namespace stoker::cuda {
 
@@ -22,6 +23,11 @@ template <int kWords>
 Vector<u32, kWords> load_streaming(const void* address) {
   using Words = Choose<kWords == 4, uint4, Choose<kWords == 2, uint2, u32>>;
   return bit_cast<Vector<u32, kWords>>(__ldcs(static_cast<const Words*>(address)));
+}
+
+/// Indexing registers by a variable would move them to memory.
+inline u32 pick(const Vector<u32, 4>& words, int i) {
+  return i == 0 ? words[0] : i == 1 ? words[1] : i == 2 ? words[2] : words[3];
 }
 
 /// `kFormat` is the number of a `Format`.
@@ -125,11 +131,6 @@ class Groups {
   using Header = Unsigned<kLayout.header_bytes()>;
   using Steps = Unsigned<quant::packed_step_bytes(kLayout)>;
 
-  /// Indexing registers by a variable would move them to memory.
-  static u32 pick(const Vector<u32, 4>& words, int i) {
-    return i == 0 ? words[0] : i == 1 ? words[1] : i == 2 ? words[2] : words[3];
-  }
-
   /// Unlike __byte_perm, it does not first mask the selector.
   static u32 permute(u32 low, u32 high, u32 selector) {
     u32 result;
@@ -178,6 +179,40 @@ class Groups {
   Header* headers() const { return typed<Header>(top() + kBits * count()); }
   Steps* steps() const { return typed<Steps>(headers() + u64(count()) / kPerBlock); }
 
+  const QuantMatrix& matrix_;
+};
+
+/// Of an index that counts runs of `run` weights through the whole matrix.
+inline Index block_of(const Nf4Scales& scales, Index index, int run) {
+  return scales.block_shift >= 0 ? index * run >> scales.block_shift
+                                 : index * run / scales.block_size;
+}
+
+/// The same for NF4, which packing leaves as it is. It needs blocks of whole groups and codes that
+/// are aligned to 16 bytes.
+template <bool kLowFirst>
+class Nf4Groups {
+ public:
+  explicit Nf4Groups(const QuantMatrix& matrix) : matrix_(matrix) {}
+
+  Group load(Index row, int index) const {
+    const Index at = row * matrix_.groups + index;
+    return {.top = load_streaming<4>(typed<u32>(matrix_.data, 4 * at)),
+            .header = __float_as_uint(matrix_.nf4.absmax[block_of(matrix_.nf4, at, 32)])};
+  }
+
+  static Vector<float, 8> decode(const Group& group, int eighth) {
+    const u32 codes = pick(group.top, eighth);
+    Vector<float, 8> weights;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const u32 code = codes >> 4 * (kLowFirst ? i : i ^ 1) & 15;
+      weights[i] = __ldg(&quant::kNf4Book[code]) * __uint_as_float(group.header);
+    }
+    return weights;
+  }
+
+ private:
   const QuantMatrix& matrix_;
 };
 

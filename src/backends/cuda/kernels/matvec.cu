@@ -1,6 +1,7 @@
 // A few rows of x against a weight that is streamed once. Each warp owns whole rows of the weight,
 // and a lane one group of each stretch of 32 groups.
 #include "backends/cuda/kernels/groups.cuh"
+#include "backends/cuda/kernels/nf4.cuh"
 
 namespace stoker::cuda {
 

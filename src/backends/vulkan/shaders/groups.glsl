@@ -1,6 +1,9 @@
 // Quantised weights as shaders see them: groups of 32 in one register form, whatever the FORMAT.
 // A PACKED matrix stores that form, each field in a plane of its own so that a subgroup's loads are
 // wide and contiguous. A plain matrix builds it from the blocks on the way.
+#ifdef ABSMAX
+#include "nf4.glsl"
+#else
 #include "formats.glsl"
 
 // A linear code fills the top of a byte, whose spare low bits are 0. Bytes then come out by masks
@@ -109,3 +112,4 @@ vec4 decode(Group group, int word) {
   if (!AFFINE) return codes * scale;
   return fma(codes, vec4(scale), vec4(-(m_of(group.header) * float(offset_step_of(group, part)))));
 }
+#endif
