@@ -71,7 +71,8 @@ double speed(Format format, const Tensor& rows, const Tensor& x, const Tensor& y
   const Tensor blocks = tall(some.w.to(x.device()));
   const std::int64_t bytes = blocks.numel() + (is_nf4 ? kRows * kDepth / 16 : 0);
   std::vector<std::pair<PackedWeight, Tensor>> copies(kRoundBytes / bytes + 1);
-  for (auto& each : copies) each = {pack(blocks, format), is_nf4 ? tall(some.absmax.to(x.device())) : Tensor()};
+  for (auto& each : copies)
+    each = {pack(blocks, format), is_nf4 ? tall(some.absmax.to(x.device())) : Tensor()};
   const double seconds = median_seconds(x.device(), [&] {
     for (const auto& [w, absmax] : copies) {
       is_nf4 ? matmul_nf4_into(y, x, w, absmax, {64}) : matmul_quant_into(y, x, w);

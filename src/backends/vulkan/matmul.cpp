@@ -95,10 +95,15 @@ Index capacity_for(const Product& p) { return round_up(p.k / 32, 128); }
 
 Index shared_bytes_per_token(const Product& p) { return p.format ? 40 * capacity_for(p) : 0; }
 
+/// What one copy of a format's book takes in shared memory.
+Index book_bytes(const Product& p) {
+  return p.format && ops::layout_of(*p.format).has_book() ? 1024 : 0;
+}
+
 Decline matvec_supports(const Call& call) {
   const Product p(call);
   if (p.x.is_dense() && !gpu::aligned(p.x.data(), 16)) return "x is not aligned to 16 bytes";
-  if (shared_bytes_per_token(p) > gpu_of(call).adapter.max_shared_bytes) {
+  if (shared_bytes_per_token(p) + book_bytes(p) > gpu_of(call).adapter.max_shared_bytes) {
     return "a row of x overflows shared memory";
   }
   return p.declines();
@@ -108,7 +113,12 @@ void run_matvec(const Call& call) {
   const Product p(call);
   const Adapter& adapter = gpu_of(call).adapter;
   Index together = p.m > 1 ? 4 : 1;
-  while (together * shared_bytes_per_token(p) > adapter.max_shared_bytes) together /= 2;
+  const auto spare = [&] {
+    return adapter.max_shared_bytes - together * shared_bytes_per_token(p);
+  };
+  while (spare() < book_bytes(p)) together /= 2;
+  int books = book_bytes(p) > 0 ? adapter.subgroup_size : 1;
+  while (books > 32 || spare() < books * book_bytes(p)) books /= 2;
   // Plain blocks are read byte by byte, so that one group at a time is enough.
   const bool gathers = p.format && !experimental::packing_of(p.weight);
   const bool wide = p.format ? gpu::group_bytes(*p.format) > 20 : p.weight.dtype() == DType::f32;
@@ -124,6 +134,7 @@ void run_matvec(const Call& call) {
                                : 4);
   if (p.format) {
     shader.define("CAPACITY", capacity_for(p)).define("INTEGER_DOT", adapter.has_integer_dot);
+    shader.define("BOOK_COPIES", books);
   }
   p.bind_weight_and_output(shader);
   shader.reads("X", p.x).index("tokens", p.m).integer("teams", teams);

@@ -86,6 +86,24 @@ class Groups {
     return result;
   }
 
+  /// Adds the products of those bytes with `x`. A book's lower half of entries goes to `lower`
+  /// instead, as magnitudes: its halves are of opposite signs, and `prmt` gives 0 for a code in the
+  /// other half, which saves choosing between them.
+  static void add_dot(const Group& group, int word, u32 x, int& sum, int& lower) {
+    if constexpr (kHasBook) {
+      constexpr u64 kLow = magnitudes(0);
+      constexpr u64 kHigh = magnitudes(8);
+      const u32 codes = group.top[word / 2] >> word % 2 * 16;
+      lower = __dp4a(int(permute(u32(kLow), kLow >> 32, codes)), int(x), lower);
+      sum = __dp4a(int(permute(u32(kHigh), kHigh >> 32, codes ^ 0x8888)), int(x), sum);
+    } else if constexpr (kAffine) {
+      asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes(group, word)), "r"(x));
+    } else {
+      sum = __dp4a(int(bytes(group, word)), int(x), sum);
+    }
+  }
+  static int whole_dot(int sum, int lower) { return kUpperIsNegative ? lower - sum : sum - lower; }
+
   static float d(const Group& group) {
     constexpr quant::Layout kOwn = kLayout;
     return kOwn.d(group.header);
@@ -125,6 +143,17 @@ class Groups {
   static constexpr u32 kRestMask = quant::in_each_byte((1 << kRestBits) - 1);
   static constexpr int kStepCount = kLayout.step_count() / kPerBlock;
   static constexpr int kStepWidth = kStepCount == 4 ? 4 : 8;
+
+  static constexpr bool kUpperIsNegative = kLayout.book[15] < 0;
+
+  static constexpr u64 magnitudes(int first) {
+    u64 all = 0;
+    for (int i = 0; i < 8; ++i) {
+      const int entry = quant::layout_at(kFormat).book[first + i];
+      all |= u64(entry < 0 ? -entry : entry) << 8 * i;
+    }
+    return all;
+  }
 
   template <int kBytes>
   using Unsigned = Choose<kBytes == 4, u32, Choose<kBytes == 2, u16, u8>>;

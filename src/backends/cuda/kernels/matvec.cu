@@ -96,22 +96,17 @@ class QuantProduct {
 
   static float accumulate(const Group& group, const Activations& x, float sum) {
     int dots[Source::kParts] = {};
+    int lower = 0;
 #pragma unroll
     for (int word = 0; word < 8; ++word) {
-      int& dot = dots[word * Source::kParts / 8];
-      const u32 w = Source::bytes(group, word);
-      const u32 a = x.halves[word / 4][word % 4];
-      if constexpr (Source::kAffine) {
-        asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(dot) : "r"(w), "r"(a));
-      } else {
-        dot = __dp4a(int(w), int(a), dot);
-      }
+      Source::add_dot(group, word, x.halves[word / 4][word % 4], dots[word * Source::kParts / 8],
+                      lower);
     }
     int product = 0;
     int offset = 0;
 #pragma unroll
     for (int part = 0; part < Source::kParts; ++part) {
-      product += Source::step(group, part) * dots[part];
+      product += Source::step(group, part) * Source::whole_dot(dots[part], lower);
       const int codes = Source::kParts == 1 ? x.totals.sums : i16(x.totals.sums >> 16 * part);
       if constexpr (Source::kAffine) offset += Source::offset_step(group, part) * codes;
     }

@@ -7,7 +7,7 @@
 #include "formats.glsl"
 
 // A linear code fills the top of a byte, whose spare low bits are 0. Bytes then come out by masks
-// alone. Codes for a book lie in the same places.
+// alone. Codes for a book are nibbles in order.
 struct Group {
   uvec4 top;    // The bytes' top 4 bits, or 2 if they have fewer.
   uvec4 rest;   // Their further bits, if any.
@@ -27,12 +27,21 @@ const int STEP_WIDTH = STEP_COUNT / PER_BLOCK == 4 ? 4 : 8;
 // What a byte is worth, in values.
 const float BYTE_VALUE = HAS_BOOK ? 1 : 1.0 / (1 << (8 - CODE_BITS));
 
-shared uint book[HAS_BOOK ? 16 : 1];
+#ifndef BOOK_COPIES
+#define BOOK_COPIES 1
+#endif
+// The entries for each pair of codes. Lanes that read different copies meet in no bank.
+shared uint book[HAS_BOOK ? 256 * BOOK_COPIES : 1];
 
 // Every thread must call it before any decodes a group.
 void load_book() {
   if (!HAS_BOOK) return;
-  if (THREAD < 16) book[HAS_BOOK ? THREAD : 0] = uint(book_entry(THREAD)) & 0xffu;
+  for (int i = THREAD; i < 256; i += THREADS) {
+    const uint pair = (uint(book_entry(i % 16)) & 0xffu) | (uint(book_entry(i / 16)) & 0xffu) << 8;
+    [[unroll]] for (int copy = 0; copy < BOOK_COPIES; ++copy) {
+      book[i * BOOK_COPIES + (copy + i) % BOOK_COPIES] = pair;
+    }
+  }
   barrier();
 }
 
@@ -76,6 +85,11 @@ Group load_group(Index row, int index) {
   }
   [[unroll]] for (int word = 0; word < 8; ++word) {
     const uint codes = read_quad(LAYOUT.codes, block, 8 * g + word) ^ EACH_BYTE * LAYOUT.codes.zero;
+    if (HAS_BOOK) {
+      const uint pairs = codes | codes >> 4;
+      group.top[word / 2] |= ((pairs & 0xffu) | (pairs >> 8 & 0xff00u)) << word % 2 * 16;
+      continue;
+    }
     group.top[word % TOP_BITS] |= (codes << (8 - CODE_BITS) & TOP_MASK) >> word / TOP_BITS * TOP_BITS;
     group.rest[word % REST_WORDS] |= (codes & REST_MASK) << word / REST_WORDS * REST_BITS;
   }
@@ -86,9 +100,9 @@ Group load_group(Index row, int index) {
 // The bytes of weights 4 * word to 4 * word + 3, which are signed unless AFFINE.
 uint bytes_of(Group group, int word) {
   if (HAS_BOOK) {
-    const uint codes = group.top[word % 4] >> (4 - word / 4 * 4);
-    return book[codes & 15] + 0x100u * book[codes >> 8 & 15] + 0x10000u * book[codes >> 16 & 15] +
-           0x1000000u * book[codes >> 24 & 15];
+    const uint codes = group.top[word / 2] >> word % 2 * 16;
+    const uint own = gl_SubgroupInvocationID % BOOK_COPIES;
+    return book[(codes & 0xffu) * BOOK_COPIES + own] + 0x10000u * book[(codes >> 8 & 0xffu) * BOOK_COPIES + own];
   }
   const uint rest = group.rest[word % REST_WORDS] >> word / REST_WORDS * REST_BITS;
   return (group.top[word % TOP_BITS] << word / TOP_BITS * TOP_BITS & TOP_MASK) | (rest & REST_MASK) << (8 - CODE_BITS);
