@@ -27,8 +27,9 @@ def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
     return result
 
 
-def ours(path: Path, text: Path, device: str) -> float:
-    model = stoker.Model(path, device=device, context=CHUNK)
+def ours(path: Path, text: Path, device: str, precision: str) -> float:
+    contract = stoker.Contract(precision=precision)
+    model = stoker.Model(path, device=device, contract=contract, context=CHUNK)
     tokens = model.encode(text.read_text().removesuffix("\n"))
     begin = model.encode("")
     losses = []
@@ -56,6 +57,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--text", type=Path, default=Path(__file__).parents[1] / "LICENSE")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", default="standard", choices=["standard", "strict"])
     parser.add_argument("--llama-perplexity", default="llama-perplexity", metavar="PATH")
     flags = parser.parse_args()
 
@@ -67,7 +69,7 @@ def main() -> None:
             report = run("stoker", "quantize", flags.model, path, "--format", name, "--json")
             size = json.loads(report.stdout)["bytes"] / 1e6
             theirs = peer(flags.llama_perplexity, path, flags.text)
-            own = ours(path, flags.text, flags.device)
+            own = ours(path, flags.text, flags.device, flags.precision)
             gap = own / theirs - 1
             worst = max(worst, abs(gap))
             print(f"| {name} | {size:.0f} | {own:.3f} | {theirs:.3f} | {gap:+.2%} |", flush=True)
