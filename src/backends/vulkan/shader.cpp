@@ -211,6 +211,7 @@ std::string Shader::source() const {
   auto [head, members] = declarations();
   head += text("#define FLUSHES {:d}\n#define FUSES {:d}\n#define ROUNDS_F16 {:d}\n",
                !keeps_subnormals && !options_.may_flush, adapter.fuses, rounds_f16);
+  if (!keeps_subnormals && options_.may_flush) head += "#define LOSES_SUBNORMALS\n";
   // A software driver takes many times as long to compile unrolled loops, and gains little.
   if (adapter.info.software) head += "#define SOFTWARE\n#define unroll dont_unroll\n";
   if (rounds_f16) {

@@ -160,7 +160,18 @@ Real op_remainder(Real a, Real b) {
 }
 
 float op_to_f16(float x) { return widen_halves(narrow_to_half(x, F16), F16).x; }
-float op_to_bf16(float x) { return uintBitsToFloat(rounded_to_bf16(x) & 0xffff0000u); }
+
+float op_to_bf16(float x) {
+  bool out_of_reach = abs(x) > 1e33;
+#ifndef LOSES_SUBNORMALS
+  out_of_reach = either_holds(out_of_reach, (floatBitsToUint(x) << 1) - 1u < 0xffffffu);
+#endif
+  if (rare(out_of_reach)) return uintBitsToFloat(rounded_to_bf16(x) & 0xffff0000u);
+  // Veltkamp's split, which breaks ties to even. Integer steps would run at half the rate.
+  precise float spread = x * 65537.0;
+  precise float high = spread - (spread - x);
+  return high;
+}
 
 #define INTEGER_PRIMITIVES(I)                                       \
   I op_add(I a, I b) { return a + b; }                              \
