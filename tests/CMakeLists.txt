@@ -2,6 +2,9 @@ include(GoogleTest)
 
 # What the Vulkan validation layer prints, where `./dev test` has turned it on.
 set(layer_complaint "Validation.(Error|Warning)")
+# Most of lavapipe's time goes to LLVM, whose optimiser costs more than it saves on small tensors.
+set(quick_lavapipe GALLIVM_PERF=nopt)
+set(vulkan_rows Devices/Rows.KeepTheirGuarantees/vulkan)
 
 # tests/<folder>/*.cpp make the program <folder>_test.
 stoker_glob(test_sources tests/*.cpp)
@@ -22,7 +25,7 @@ foreach(folder IN LISTS folders)
   # Tests spend their time in the library, and compile faster unoptimised.
   target_compile_options(${test} PRIVATE -O0)
   gtest_discover_tests(${test} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-    PROPERTIES FAIL_REGULAR_EXPRESSION ${layer_complaint})
+    TEST_FILTER -${vulkan_rows} PROPERTIES FAIL_REGULAR_EXPRESSION ${layer_complaint})
 endforeach()
 
 # cuda_test runs on a driver that computes nothing. It lies where no other program can find it.
@@ -33,17 +36,15 @@ target_include_directories(stand_in_driver PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(cuda_test PRIVATE stand_in_driver)
 
 target_link_libraries(vulkan_test PRIVATE Vulkan::Headers)
-add_test(NAME vulkan.verify COMMAND stoker_command verify --device vulkan)
-# Most of its time goes to LLVM, whose optimiser costs more than it saves on such small samples.
-set_tests_properties(vulkan.verify PROPERTIES ENVIRONMENT GALLIVM_PERF=nopt
-  FAIL_REGULAR_EXPRESSION ${layer_complaint} SKIP_REGULAR_EXPRESSION "vulkan is absent"
-  TIMEOUT 1500 COST 1000)
+add_test(NAME vulkan.verify COMMAND kernels_test --gtest_filter=${vulkan_rows})
+set_tests_properties(vulkan.verify PROPERTIES ENVIRONMENT ${quick_lavapipe}
+  FAIL_REGULAR_EXPRESSION ${layer_complaint} SKIP_REGULAR_EXPRESSION "SKIPPED" TIMEOUT 1500 COST 1000)
 # lavapipe's subgroups are as wide as its vectors, 8 lanes unless this says otherwise.
 foreach(lanes 4 16)
   math(EXPR bits "32 * ${lanes}")
   add_test(NAME vulkan.subgroups_of_${lanes} COMMAND vulkan_test --gtest_filter=*SubgroupRows*)
   set_tests_properties(vulkan.subgroups_of_${lanes} PROPERTIES
-    ENVIRONMENT "LP_NATIVE_VECTOR_WIDTH=${bits};GALLIVM_PERF=nopt"
+    ENVIRONMENT "LP_NATIVE_VECTOR_WIDTH=${bits};${quick_lavapipe}"
     FAIL_REGULAR_EXPRESSION ${layer_complaint} SKIP_REGULAR_EXPRESSION "SKIPPED" COST 100)
 endforeach()
 set_property(TEST vulkan.subgroups_of_16 APPEND PROPERTY

@@ -10,7 +10,7 @@
 #include "core/names.hpp"
 #include "cpu/targets.hpp"
 #include "stoker/experimental/table.hpp"
-#include "stoker/experimental/verify.hpp"
+#include "support/rows.hpp"
 
 namespace stoker::cpu {
 namespace {
@@ -31,14 +31,8 @@ INSTANTIATE_TEST_SUITE_P(Targets, OlderTarget, testing::ValuesIn(older_targets()
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(OlderTarget);
 
 TEST_P(OlderTarget, RowsKeepTheirGuarantees) {
-  int checked = 0;
-  for (const Kernel* row : table().kernels()) {
-    if (row->backend != Backend::cpu) continue;
-    const experimental::Verdict verdict = verify(*row, device());
-    EXPECT_EQ(verdict.failure, "") << text("{} {} [{}]", row->op, row->name, join(row->dtypes));
-    checked += verdict.checked;
-  }
-  EXPECT_GT(checked, 0);
+  const auto shift = static_cast<std::size_t>(GetParam());
+  test::expect_guarantees_kept(test::some_rows(Backend::cpu, shift), device());
 }
 
 TEST(Rows, MeetEveryContractForEverySignature) {

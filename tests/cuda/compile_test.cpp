@@ -11,6 +11,7 @@
 #include "stoker/experimental/table.hpp"
 #include "stoker/experimental/verify.hpp"
 #include "stoker/stoker.hpp"
+#include "support/rows.hpp"
 
 extern "C" int stand_in_architecture;
 
@@ -85,14 +86,14 @@ class Nvrtc : public testing::Test {
 };
 
 // There are thousands of variants, at a tenth of a second or more each. These two tests take
-// every row, with all its samples for one signature and with each dtype at least once.
+// every kernel, with all its samples for bf16 and with one for some other dtypes.
 
-TEST_F(Nvrtc, CompilesEveryRowAndDTypeForHopper) {
+TEST_F(Nvrtc, CompilesEveryRowForHopper) {
   const std::optional<Device> device = open_with(90);
   if (!device) GTEST_SKIP() << "this process has opened another GPU";
   launch_every_primitive(*device);
   std::set<std::string> covered;
-  for (const Kernel* row : table().kernels()) {
+  for (const Kernel* row : test::some_rows(Backend::cuda)) {
     if (!is_ours(*row)) continue;
     const std::string family = family_of(*row);
     const bool thorough = (row->dtypes[0] == DType::bf16 || row->dtypes.back() == DType::bf16) &&

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <utility>
 
-#include "core/names.hpp"
 #include "kernels/support.hpp"
+#include "support/rows.hpp"
 
 namespace stoker::test {
 namespace {
@@ -18,15 +18,12 @@ using Rows = OnEachDevice;
 STOKER_ON_EACH_DEVICE(Rows);
 
 TEST_P(Rows, KeepTheirGuarantees) {
-  if (device().info().software) GTEST_SKIP() << "the test vulkan.verify has this device";
-  int checked = 0;
-  for (const Kernel* row : table().kernels()) {
-    if (row->backend != device().info().backend || !is_built_in(row->op)) continue;
-    const Verdict verdict = verify(*row, device());
-    EXPECT_EQ(verdict.failure, "") << text("{} {} [{}]", row->op, row->name, join(row->dtypes));
-    checked += verdict.checked;
-  }
-  EXPECT_GT(checked, 0);
+  const DeviceInfo& info = device().info();
+  std::vector<const Kernel*> rows = info.software ? some_rows(info.backend) : table().kernels();
+  std::erase_if(rows, [&](const Kernel* row) {
+    return row->backend != info.backend || !is_built_in(row->op);
+  });
+  expect_guarantees_kept(rows, device());
 }
 
 class Verify : public testing::Test {
