@@ -36,6 +36,8 @@ TEST_P(Formulas, RoundOnlyTheirResult) {
 TEST_P(Formulas, AreNotRewrittenInWaysThatChangeSpecialValues) {
   const Tensor x = floats(device(), {3}, {kInfinity, kNan, 1});
   EXPECT_TRUE(holds(Formula::parse("mul(x0, 0)")(x), {kNan, kNan, 0}));
+  EXPECT_TRUE(holds(Formula::parse("div(0, x0)")(x), {0, kNan, 0}));
+  EXPECT_TRUE(holds(Formula::parse("remainder(x0, 0)")(x), {kNan}));
   EXPECT_TRUE(holds(Formula::parse("sub(x0, x0)")(x), {kNan, kNan, 0}));
   EXPECT_TRUE(
       holds(Formula::parse("sub(div(x0, 0), div(x0, -0))")(x), {kInfinity, kNan, kInfinity}));

@@ -78,6 +78,11 @@ Real op_fma(Real a, Real b, Real c) {
 }
 
 Real op_div(Real a, Real b) {
+#ifdef SOFTWARE
+  // lavapipe folds a quotient with a 0 that it can see, and wrongly.
+  a = from_bits(bits_of(a) | gl_WorkGroupID.y);
+  b = from_bits(bits_of(b) | gl_WorkGroupID.y);
+#endif
   if (rare(!both_hold(is_tame(a), is_moderate(b)))) {
     int m, n;
     const Real ratio = divide(split(a, m), split(b, n));
