@@ -83,7 +83,8 @@ Kernel short_argmax_row() {
           .guarantee = kExact,
           .efficiency = {.compute = 2, .memory = 2},
           .supports = [](const Call& call) -> Decline {
-            if (call.options<ArgReduceOptions>().dim != -1) return "it takes only the last axis";
+            const std::int64_t dim = *call.options<ArgReduceOptions>().dim;
+            if (dim != -1 && dim != call.input(0).rank() - 1) return "it takes only the last axis";
             return call.input(0).shape()[-1] > 16 ? "the rows are longer than 16" : nullptr;
           },
           .run =
