@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import stoker
 from stoker import ops
 from torch_peer import FLOATS, assert_near, normal, on
 
@@ -78,3 +79,63 @@ def test_attention_ignores_keys_past_kv_len(device, as_tensor):
     (kv_len,) = on(device, torch.tensor([31])) if as_tensor else (31,)
     exact = attend(q, k[:, :, :31], v[:, :, :31])
     assert_near(ops.attention(*on(device, q, k, v), kv_len=kv_len), exact, "f32")
+
+
+def test_rope_in_pairs_on_part_of_a_row(device):
+    x = normal(3, 5, 2 * HEAD, dtype="bf16")
+    cos, sin = (table[:, : HEAD // 2] for table in rotary_tables(torch.arange(5), "f32"))
+    pairs = torch.view_as_complex(x[..., :HEAD].double().unflatten(-1, (-1, 2)))
+    turned = torch.view_as_real(pairs * torch.complex(cos, sin)).flatten(-2)
+    tables = (table.repeat_interleave(2, -1) for table in (cos, sin))
+    actual = ops.rope(*on(device, x, *tables), interleaved=True)
+    assert_near(actual, torch.cat([turned, x[..., HEAD:].double()], -1), "bf16")
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize(("depth", "value_depth"), [(72, 72), (100, 100), (192, 128), (256, 256)])
+def test_attention_with_a_softcap_and_its_lse(device, depth, value_depth, queries, dtype):
+    q = normal(1, 3, queries, depth, dtype=dtype)
+    k = normal(1, 1, 600, depth, dtype=dtype, seed=1)
+    v = normal(1, 1, 600, value_depth, dtype=dtype, seed=2)
+    scores = 3 * torch.tanh(q.double() @ k.double().mT * 0.1 / 3)
+    scores = scores.masked_fill(distances(queries, 600) < 0, -torch.inf)
+    options = {"scale": 0.1, "softcap": 3, "causal": True}
+    y, lse = ops.attention(*on(device, q, k, v), **options, return_lse=True)
+    assert_near(y, scores.softmax(-1) @ v.double(), dtype)
+    assert_near(lse, scores.logsumexp(-1), "f32")
+
+
+def test_attention_writes_one_output_or_two(device):
+    heads = on(device, *make_heads(2, 3))
+    y, lse = on(device, torch.zeros(2, 6, 2, HEAD), torch.zeros(2, 6, 2))
+    assert ops.attention(*heads, out=y) is y
+    assert ops.attention(*heads, return_lse=True, out=(y, lse))[1] is lse
+    with pytest.raises(stoker.Error, match="expected 1 outputs"):
+        ops.attention(*heads, out=(y, lse))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_token_major_forms(device, dtype):
+    heads = make_heads(37, 37, dtype)
+    exact = attend(*heads, distances(37, 37) >= 0)[0].transpose(0, 1)
+    q, k, v = on(device, *(x[0].transpose(0, 1) for x in heads))
+    assert_near(ops.causal_attention(q, k, v), exact, dtype)
+    for past, end in [(0, 1), (1, 30), (30, 31)]:
+        actual = ops.cached_attention(q.slice(0, past, end), k, v, past=past)
+        assert_near(actual, exact[past:end], dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("queries", "q_lens"), [(1, [1, 0, 1]), (30, [30, 11, 1])])
+def test_paged_attention(device, queries, q_lens, dtype):
+    """The first two sequences share their first pages."""
+    q, (k, v) = normal(3, 6, queries, HEAD, dtype=dtype), normal(2, 60, 12, 2, HEAD, dtype=dtype)
+    table = torch.stack([torch.randperm(60, generator=torch.manual_seed(n)) for n in (0, 0, 1)])
+    lens, exact = [700, 40, 13], torch.zeros(q.shape, dtype=torch.float64)
+    for b, (count, length) in enumerate(zip(q_lens, lens, strict=True)):
+        cache = (x[table[b]].flatten(0, 1)[:length].transpose(0, 1) for x in (k, v))
+        apart = distances(count, length)
+        exact[b, :, :count] = attend(q[b, :, :count], *cache, (apart >= 0) & (apart <= 600))
+    *operands, counts = on(device, q, k, v, table, torch.tensor(lens), torch.tensor(q_lens))
+    assert_near(ops.paged_attention(*operands, q_lens=counts, window_left=600), exact, dtype)

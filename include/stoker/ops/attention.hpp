@@ -44,4 +44,56 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
 void attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,
                     const AttentionOptions& options = {}, const Contract& contract = {});
 
+struct AttentionResult {
+  Tensor y;
+  /// f32 [B, Hq, Sq]: the log-sum-exp of each row's visible scores, which is -inf if it has none.
+  Tensor lse;
+};
+
+/// `attention` with `return_lse`.
+AttentionResult attention_with_lse(const Tensor& q, const Tensor& k, const Tensor& v,
+                                   const AttentionOptions& options = {},
+                                   const Contract& contract = {});
+void attention_with_lse_into(const AttentionResult& out, const Tensor& q, const Tensor& k,
+                             const Tensor& v, const AttentionOptions& options = {},
+                             const Contract& contract = {});
+
+/// Causal attention of `q` [S, Hq, D] over `k` and `v` [S, Hkv, D], giving [S, Hq, D].
+Tensor causal_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                        const Contract& contract = {});
+void causal_attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,
+                           const Contract& contract = {});
+
+struct CachedAttentionOptions {
+  std::optional<std::int64_t> past = {};  ///< Required: the tokens before the new ones.
+};
+
+/// The same for the new tokens `q` [Sq, Hq, D], over caches [capacity, Hkv, D] that already hold
+/// their keys and values.
+Tensor cached_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                        const CachedAttentionOptions& options, const Contract& contract = {});
+void cached_attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,
+                           const CachedAttentionOptions& options, const Contract& contract = {});
+
+/// As in `AttentionOptions`.
+struct PagedAttentionOptions {
+  std::optional<double> scale = {};
+  std::optional<double> softcap = {};
+  std::optional<std::int64_t> window_left = {};
+  Tensor slopes = {};
+  /// Indices [B]: how many of a sequence's Sq rows, from the first, are new tokens. The rest give
+  /// 0.
+  Tensor q_lens = {};
+};
+
+/// Causal attention of `q` [B, Hq, Sq, D] over `k` and `v` [pages, P, Hkv, D]. Sequence b has
+/// `lens[b]` tokens, the new ones included, and token j is slot j % P of page `table[b, j / P]`.
+/// Entries and slots that no query sees may hold anything.
+Tensor paged_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& table,
+                       const Tensor& lens, const PagedAttentionOptions& options = {},
+                       const Contract& contract = {});
+void paged_attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,
+                          const Tensor& table, const Tensor& lens,
+                          const PagedAttentionOptions& options = {}, const Contract& contract = {});
+
 }  // namespace stoker

@@ -1,6 +1,6 @@
 #include "backends/cuda/families.hpp"
 #include "backends/cuda/launch.hpp"
-#include "ops/attention.hpp"
+#include "backends/gpu/attention.hpp"
 
 namespace stoker::cuda {
 namespace {

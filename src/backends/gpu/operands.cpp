@@ -52,24 +52,6 @@ bool moves_in_runs(const LoopNest& nest, const Tensor& out, std::span<const Tens
   return possible;
 }
 
-LoopNest rope_rows(const ops::RopeCall& rope, const Tensor& out) {
-  const int last = out.rank() - 1;
-  Dims lookup;
-  while (lookup.size() < last) lookup.push_back(0);
-  lookup[-1] = 1;
-  if (rope.positions.rank() == 2) lookup[0] = rope.positions.strides()[0];
-  return {without_axis(out.shape(), last),
-          {without_axis(out.strides(), last), without_axis(rope.x.strides(), last), lookup}};
-}
-
-bool attention_aligned(const experimental::Call& call, std::int64_t run) {
-  const std::array operands{&call.input(0), &call.input(1), &call.input(2), &call.output()};
-  return std::ranges::all_of(operands, [run](const Tensor* x) {
-    const auto bytes = std::min<std::int64_t>(run * static_cast<int>(size_of(x->dtype())), 16);
-    return x->shape()[3] % run == 0 && (!has_dense_rows(*x) || rows_aligned(*x, bytes));
-  });
-}
-
 void add_plain_and_packed(experimental::Table& table, experimental::Kernel row,
                           const std::function<bool(const experimental::Signature&)>& takes) {
   add_rows(table, row, takes);

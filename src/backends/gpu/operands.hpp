@@ -12,7 +12,6 @@
 #include <span>
 
 #include "core/loop_nest.hpp"
-#include "ops/attention.hpp"
 #include "stoker/experimental/table.hpp"
 
 namespace stoker::gpu {
@@ -43,16 +42,6 @@ bool aligned(const void* address, std::size_t bytes);
 /// Whether a thread can take `run` elements of each operand of `nest` with one access.
 bool moves_in_runs(const LoopNest& nest, const Tensor& out, std::span<const Tensor* const> inputs,
                    std::int64_t run);
-
-/// Over the rows of rope: in the output, in x, and in the positions or else the tables.
-LoopNest rope_rows(const ops::RopeCall& rope, const Tensor& out);
-
-/// The query rows that share a key head.
-inline std::int64_t packed_rows(const ops::AttentionCall& a) {
-  return a.queries * (a.heads / a.kv_heads);
-}
-/// Whether q, k, v and the output come in aligned runs of `run` elements, after any dense copy.
-bool attention_aligned(const experimental::Call& call, std::int64_t run);
 
 /// Adds `row`, and its twin for packed weights.
 void add_plain_and_packed(experimental::Table& table, experimental::Kernel row,

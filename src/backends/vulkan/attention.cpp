@@ -1,4 +1,4 @@
-#include "ops/attention.hpp"
+#include "backends/gpu/attention.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -9,55 +9,67 @@
 namespace stoker::vulkan {
 namespace {
 
+using gpu::tile_count;
 using ops::AttentionCall;
 
 /// Shaders count positions in 32 bits, where sums of three such numbers still fit.
 constexpr Index kFarthest = Index{1} << 28;
 constexpr Index kTiledRows = 64;
+/// About what fills a large GPU.
+constexpr Index kWorkgroups = 256;
+static_assert(kWorkgroups <= Gpu::kCounters);
 
 Index deepest(const AttentionCall& a) { return std::max(a.depth, a.value_depth); }
-
-Index tile_count(const AttentionCall& a, Index rows) {
-  return a.batch * a.kv_heads * ceil_div(gpu::packed_rows(a), rows);
-}
 
 Decline supports_any(const Call& call) {
   const AttentionCall a(call);
   if (deepest(a) > 512) return "the head size is above 512";
-  if (std::max({a.capacity, gpu::packed_rows(a), std::abs(a.q_offset.value_or(0))}) > kFarthest) {
+  if (std::max({a.capacity, a.pages, a.page_size, gpu::packed_rows(a),
+                std::abs(a.q_offset.value_or(0))}) > kFarthest) {
     return "a length or an offset is above 2^28";
   }
   return needs_f64(call);
 }
 
+void bind_lengths(Shader& shader, const AttentionCall& a) {
+  shader.integer("kv_len", a.kv_len).integer("q_offset", a.q_offset.value_or(0));
+  shader.reads("LENGTHS", a.kv_lens).reads("QUERY_COUNTS", a.q_lens).reads("TABLE", a.table);
+  if (!a.kv_lens.defined()) return;
+  shader.may_report(gpu::fault_of(a)).integer("lengths_stride", a.kv_lens.numel() > 1 ? 1 : 0);
+  if (!a.is_paged()) return;
+  shader.integer("pages", a.pages).integer("page_size", a.page_size);
+  shader.index("table_stride", a.table.strides()[0]);
+}
+
+struct Tiling {
+  Index rows;
+  int threads = 256;
+};
+
 /// With all that attention.glsl needs.
-Shader attention_shader(const Call& call, std::string_view file, Index rows) {
+Shader attention_shader(const Call& call, std::string_view file, const Tiling& tiling) {
   const AttentionCall a(call);
   const bool in_f64 = a.q.dtype() == DType::f64;
   const bool aligned = !in_f64 && gpu::attention_aligned(call, 4);
-  const bool biased = a.softcap > 0 || a.slopes.defined() || a.mask.defined();
-  Shader shader(call, file, {.in_f64 = in_f64, .any_dtypes = !aligned || biased});
-  shader.define("ROWS", rows).define("ALIGNED", aligned).define("SOFTCAP", a.softcap > 0);
+  // A software driver gains more by compiling less than it loses by dtypes that vary.
+  const bool any_dtypes = !aligned || gpu_of(call).adapter.info.software;
+  Shader shader(call, file,
+                {.threads = tiling.threads, .in_f64 = in_f64, .any_dtypes = any_dtypes});
+  shader.define("ROWS", tiling.rows).define("ALIGNED", aligned).define("SOFTCAP", a.softcap > 0);
   shader.define("OFFSET_GIVEN", a.q_offset.has_value());
   shader.reads("Q", a.q).reads("K", a.k).reads("V", a.v).writes("Y", call.output());
-  for (const auto& [name, operand] : {std::pair{"q_strides", &a.q},
-                                      {"k_strides", &a.k},
-                                      {"v_strides", &a.v},
-                                      {"y_strides", &call.output()}}) {
-    shader.indices(name, {operand->strides().begin(), 3});
+  shader.reads("SLOPES", a.slopes).reads("MASK", a.mask).writes("LSE", a.lse);
+  for (const auto& [name, strides] : {std::pair{"q_strides", a.query_strides(a.q)},
+                                      {"k_strides", a.cache_strides(a.k)},
+                                      {"v_strides", a.cache_strides(a.v)},
+                                      {"y_strides", a.query_strides(call.output())}}) {
+    shader.indices(name, {strides.begin(), 3});
   }
-  shader.reads("SLOPES", a.slopes).reads("MASK", a.mask).reads("LENGTHS", a.kv_lens);
-  if (a.mask.defined()) {
-    shader.indices("mask_strides",
-                   broadcast_strides(a.mask, {a.batch, a.heads, a.queries, a.capacity}));
-  }
-  if (a.kv_lens.defined()) {
-    shader.may_report(gpu::Fault::attention)
-        .integer("lengths_stride", a.kv_lens.numel() > 1 ? 1 : 0);
-  }
+  if (a.mask.defined()) shader.indices("mask_strides", a.mask_strides());
+  if (a.lse.defined()) shader.indices("lse_strides", a.lse.strides());
+  bind_lengths(shader, a);
   shader.integer("kv_heads", a.kv_heads).integer("group", a.heads / a.kv_heads);
-  shader.integer("queries", a.queries).integer("tiles", ceil_div(gpu::packed_rows(a), rows));
-  shader.integer("kv_len", a.kv_len).integer("q_offset", a.q_offset.value_or(0));
+  shader.integer("queries", a.queries).integer("tiles", ceil_div(gpu::packed_rows(a), tiling.rows));
   shader.integer("left", std::min(a.left, 4 * kFarthest))
       .integer("right", std::min(a.right, 4 * kFarthest));
   shader.integer("depth", a.depth).integer("value_depth", a.value_depth).real("scale", a.scale);
@@ -65,11 +77,23 @@ Shader attention_shader(const Call& call, std::string_view file, Index rows) {
   return shader;
 }
 
+/// Adds what attention_splits.glsl needs. `states` is empty if the keys are not split.
+void dispatch_splits(Shader& shader, const Call& call, Index tiles, Index splits,
+                     const Dims& states) {
+  shader.define("VALUE_RUNS", states[2] / 4 - 1).integer("splits", splits);
+  if (splits > 1) {
+    const Tensor& q = call.input(0);
+    shader.writes("PARTIALS", workspace_at(call, 0, accumulator_of(q.dtype()), states));
+    shader.writes("COUNTERS",
+                  Tensor::wrap(q.device(), DType::u32, {Gpu::kCounters},
+                               reinterpret_cast<void*>(gpu_of(call).counters->address)));
+    shader.integer("state_rows", states[1]);
+  }
+  shader.dispatch(tiles * splits);
+}
+
 /// How attention_stream.comp cuts a call.
 struct Streaming {
-  /// About what fills a large GPU.
-  static constexpr Index kWorkgroups = 256;
-
   Streaming(const AttentionCall& a, bool may_split)
       : width(static_cast<Index>(std::bit_ceil(
             static_cast<std::uint64_t>(std::max<Index>(ceil_div(deepest(a), 4), 16))))) {
@@ -79,7 +103,7 @@ struct Streaming {
     rows = !shares ? 1 : a.q.dtype() == DType::f64 ? 2 : 4;
     tiles = tile_count(a, rows);
     splits = std::clamp<Index>(kWorkgroups / std::max<Index>(tiles, 1), 1, useful_splits);
-    partials = {splits == 1 ? 0 : tiles * splits, rows, 4 * (width + 2)};
+    partials = {splits == 1 ? 0 : tiles * splits, rows, 4 * (width + 1)};
   }
 
   Index width;
@@ -88,20 +112,13 @@ struct Streaming {
   Index splits;
   Dims partials;
 };
-static_assert(Streaming::kWorkgroups <= Gpu::kCounters);
 
 void run_streaming(const Call& call, bool may_split) {
   const AttentionCall a(call);
   const Streaming cut(a, may_split);
-  Shader shader = attention_shader(call, "attention_stream.comp", cut.rows);
-  shader.define("REDUCES", true).define("WIDTH", cut.width).integer("splits", cut.splits);
-  if (cut.splits > 1) {
-    shader.writes("PARTIALS", workspace_at(call, 0, accumulator_of(a.q.dtype()), cut.partials));
-    shader.writes("COUNTERS",
-                  Tensor::wrap(a.q.device(), DType::u32, {Gpu::kCounters},
-                               reinterpret_cast<void*>(gpu_of(call).counters->address)));
-  }
-  shader.dispatch(cut.tiles * cut.splits);
+  Shader shader = attention_shader(call, "attention_stream.comp", {cut.rows});
+  shader.define("REDUCES", true).define("WIDTH", cut.width);
+  dispatch_splits(shader, call, cut.tiles, cut.splits, cut.partials);
 }
 
 Decline tiled_supports(const Call& call) {
@@ -115,40 +132,123 @@ Decline tiled_supports(const Call& call) {
 
 void run_tiled(const Call& call) {
   const AttentionCall a(call);
-  attention_shader(call, "attention_tiled.comp", kTiledRows)
+  attention_shader(call, "attention_tiled.comp", {kTiledRows})
       .define("WIDTH", round_up(a.value_depth, 64))
       .dispatch(tile_count(a, kTiledRows));
 }
+
+/// How attention_cooperative.comp cuts a call.
+class Cooperative {
+ public:
+  explicit Cooperative(const Call& call)
+      : call_(call),
+        a_(call),
+        adapter_(gpu_of(call).adapter),
+        offered_(a_.k.dtype() == DType::f16 ? adapter_.f16_matrices : adapter_.bf16_matrices),
+        shape_(offered_.value_or(MatrixShape{16, 16, 16})),
+        terms_(a_.q.dtype() == DType::f32 ? 2 : 1),
+        depth_(round_up(std::max<Index>(a_.depth, 1), 16)),
+        value_depth_(round_up(std::max<Index>(a_.value_depth, 1), 16)),
+        subgroups_(adapter_.info.software || (terms_ == 2 && gpu::packed_rows(a_) > 64) ? 8 : 4),
+        rows_(Index{subgroups_} * shape_.rows),
+        cut_(a_, rows_, value_depth_, kWorkgroups * 4 / subgroups_) {}
+
+  [[nodiscard]] Decline declines() const {
+    if (!offered_) return "the device has no cooperative matrices of the cache's dtype";
+    if (shape_.columns != shape_.depth || shape_.rows > adapter_.subgroup_size)
+      return "the device's cooperative matrices have another shape";
+    if (deepest(a_) > 256) return "the head size is above 256";
+    if (!gpu::attention_aligned(call_, 8)) return "rows are not aligned to 16 bytes";
+    const Decline small = gpu::too_small_for_matrices(a_);
+    return small ? small : supports_any(call_);
+  }
+
+  [[nodiscard]] std::size_t workspace() const { return sizeof(float) * element_count(cut_.states); }
+
+  void run() const {
+    const DType half = a_.k.dtype();
+    const int threads = subgroups_ * adapter_.subgroup_size;
+    Shader shader = attention_shader(call_, "attention_cooperative.comp", {rows_, threads});
+    shader.extension("GL_KHR_cooperative_matrix").extension("GL_KHR_memory_scope_semantics");
+    shader.extension("GL_KHR_shader_subgroup_vote");
+    shader.extension("GL_EXT_shader_explicit_arithmetic_types_float16");
+    if (half == DType::bf16) shader.extension("GL_EXT_bfloat16");
+    shader.define("HOLDS_BF16", half == DType::bf16);
+    shader.define("SAME_LAYOUT", adapter_.info.description.starts_with("NVIDIA"));
+    shader.define("BAND", shape_.rows).define("SIDE", shape_.columns).define("TERMS", terms_);
+    shader.define("DEPTH", depth_)
+        .define("KEYS", keys(threads))
+        .define("BIASED", gpu::is_biased(a_));
+    // lavapipe takes a subgroup's barrier for the workgroup's. Its lanes run in step without one.
+    if (adapter_.info.software) shader.define("subgroupBarrier", "subgroupMemoryBarrierShared");
+    dispatch_splits(shader, call_, cut_.tiles, cut_.splits, cut_.states);
+  }
+
+ private:
+  /// As many as registers and shared memory hold. A decode gains more by the bytes in flight than
+  /// it loses by spilling.
+  [[nodiscard]] Index keys(int threads) const {
+    const Index other_bytes = rows_ * (2 * terms_ * shape_.columns + 24) + 2048;
+    const Index key_bytes = 2 * (depth_ + value_depth_ + 16);
+    const bool decodes = terms_ == 1 && gpu::packed_rows(a_) <= shape_.rows;
+    Index count = std::min(decodes || depth_ + value_depth_ <= 128 ? 64 : 32, threads);
+    while (other_bytes + count * key_bytes > std::min(adapter_.max_shared_bytes, 48U << 10U))
+      count /= 2;
+    return count;
+  }
+
+  const Call& call_;
+  AttentionCall a_;
+  const Adapter& adapter_;
+  const std::optional<MatrixShape>& offered_;
+  MatrixShape shape_;
+  int terms_;
+  Index depth_;
+  Index value_depth_;
+  int subgroups_;
+  Index rows_;
+  gpu::MatrixTiling cut_;
+};
 
 }  // namespace
 
 void add_attention_rows(Table& table) {
   for (const bool may_split : {false, true}) {
-    add_rows(table, {.op = "attention",
-                     .backend = Backend::vulkan,
-                     .name = may_split ? "split_kv" : "streaming",
-                     .guarantee = experimental::Guarantee{.precision = Precision::strict,
-                                                          .batch_invariant = !may_split},
-                     .layouts = Layouts::rows,
-                     .efficiency = {0.08, may_split ? 0.6 : 0.1},
-                     .supports = supports_any,
-                     .workspace = [may_split](const Call& call) -> std::size_t {
-                       const AttentionCall a(call);
-                       return element_count(Streaming(a, may_split).partials) *
-                              size_of(accumulator_of(a.q.dtype()));
-                     },
-                     .run = [may_split](const Call& call) { run_streaming(call, may_split); }});
+    gpu::add_attention_forms(
+        table, {.backend = Backend::vulkan,
+                .name = may_split ? "split_kv" : "streaming",
+                .guarantee = experimental::Guarantee{.precision = Precision::strict,
+                                                     .batch_invariant = !may_split},
+                .layouts = Layouts::rows,
+                .efficiency = {0.08, may_split ? 0.6 : 0.1},
+                .supports = supports_any,
+                .workspace = [may_split](const Call& call) -> std::size_t {
+                  const AttentionCall a(call);
+                  return element_count(Streaming(a, may_split).partials) *
+                         size_of(accumulator_of(a.q.dtype()));
+                },
+                .run = [may_split](const Call& call) { run_streaming(call, may_split); }});
   }
-  add_rows(table,
-           {.op = "attention",
-            .backend = Backend::vulkan,
-            .name = "tiled",
-            .guarantee = experimental::Guarantee{.precision = Precision::strict},
-            .layouts = Layouts::rows,
-            .efficiency = {0.3, 0.1},
-            .supports = tiled_supports,
-            .run = run_tiled},
-           [](const Signature& dtypes) { return dtypes[0] != DType::f64; });
+  gpu::add_attention_forms(table,
+                           {.backend = Backend::vulkan,
+                            .name = "tiled",
+                            .guarantee = experimental::Guarantee{.precision = Precision::strict},
+                            .layouts = Layouts::rows,
+                            .efficiency = {0.3, 0.1},
+                            .supports = tiled_supports,
+                            .run = run_tiled},
+                           [](const Signature& dtypes) { return dtypes[0] != DType::f64; });
+  gpu::add_attention_forms(
+      table,
+      {.backend = Backend::vulkan,
+       .name = "cooperative",
+       .guarantee = experimental::Guarantee{},
+       .layouts = Layouts::rows,
+       .efficiency = {3, 0.7},
+       .supports = [](const Call& call) { return Cooperative(call).declines(); },
+       .workspace = [](const Call& call) { return Cooperative(call).workspace(); },
+       .run = [](const Call& call) { Cooperative(call).run(); }},
+      [](const Signature& dtypes) { return is_half(dtypes[1]); });
 }
 
 }  // namespace stoker::vulkan

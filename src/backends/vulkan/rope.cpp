@@ -1,6 +1,6 @@
+#include "backends/gpu/attention.hpp"
 #include "backends/vulkan/families.hpp"
 #include "backends/vulkan/shader.hpp"
-#include "ops/attention.hpp"
 
 namespace stoker::vulkan {
 namespace {

@@ -1,5 +1,6 @@
 #include "stoker/ops/attention.hpp"
 
+#include "ops/attention.hpp"
 #include "runtime/calls/call.hpp"
 
 namespace stoker {
@@ -15,13 +16,65 @@ void rope_into(const Tensor& out, const Tensor& x, const Tensor& cos, const Tens
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
                  const Contract& contract) {
+  const ops::AttentionRequest request{options};
   return call<"attention">({&q, &k, &v, &options.slopes, &options.mask, &options.kv_len.tensor},
-                           &options, contract);
+                           &request, contract);
 }
 void attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,
                     const AttentionOptions& options, const Contract& contract) {
+  const ops::AttentionRequest request{options};
   call_into<"attention">(out, {&q, &k, &v, &options.slopes, &options.mask, &options.kv_len.tensor},
-                         &options, contract);
+                         &request, contract);
+}
+
+AttentionResult attention_with_lse(const Tensor& q, const Tensor& k, const Tensor& v,
+                                   const AttentionOptions& options, const Contract& contract) {
+  const ops::AttentionRequest request{options, true};
+  Tensor outputs[2];
+  call_many<"attention">(
+      outputs, InputList{&q, &k, &v, &options.slopes, &options.mask, &options.kv_len.tensor},
+      &request, contract);
+  return {outputs[0], outputs[1]};
+}
+void attention_with_lse_into(const AttentionResult& out, const Tensor& q, const Tensor& k,
+                             const Tensor& v, const AttentionOptions& options,
+                             const Contract& contract) {
+  const ops::AttentionRequest request{options, true};
+  Tensor outputs[]{out.y, out.lse};
+  call_many_into<"attention">(
+      outputs, InputList{&q, &k, &v, &options.slopes, &options.mask, &options.kv_len.tensor},
+      &request, contract);
+}
+
+Tensor causal_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                        const Contract& contract) {
+  return call<"causal_attention">({&q, &k, &v}, nullptr, contract);
+}
+void causal_attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,
+                           const Contract& contract) {
+  call_into<"causal_attention">(out, {&q, &k, &v}, nullptr, contract);
+}
+
+Tensor cached_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                        const CachedAttentionOptions& options, const Contract& contract) {
+  return call<"cached_attention">({&q, &k, &v}, &options, contract);
+}
+void cached_attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,
+                           const CachedAttentionOptions& options, const Contract& contract) {
+  call_into<"cached_attention">(out, {&q, &k, &v}, &options, contract);
+}
+
+Tensor paged_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& table,
+                       const Tensor& lens, const PagedAttentionOptions& options,
+                       const Contract& contract) {
+  return call<"paged_attention">({&q, &k, &v, &table, &lens, &options.slopes, &options.q_lens},
+                                 &options, contract);
+}
+void paged_attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,
+                          const Tensor& table, const Tensor& lens,
+                          const PagedAttentionOptions& options, const Contract& contract) {
+  call_into<"paged_attention">(out, {&q, &k, &v, &table, &lens, &options.slopes, &options.q_lens},
+                               &options, contract);
 }
 
 }  // namespace stoker

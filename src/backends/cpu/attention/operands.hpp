@@ -19,29 +19,30 @@ namespace stoker::cpu {
 class HeadRows {
  public:
   HeadRows() = default;
-  explicit HeadRows(const Tensor& tensor) : HeadRows(tensor, tensor.shape(), tensor.strides()) {}
-  HeadRows(const Tensor& tensor, const Dims& shape, const Dims& strides)
+  HeadRows(const Tensor& tensor, const Dims& strides)
       : first_{static_cast<std::byte*>(tensor.data()), tensor.dtype(), strides[3]},
         strides_{strides[0], strides[1], strides[2]},
-        width_(shape[3]) {}
+        width_(tensor.rank() == 0 ? 1 : tensor.shape()[-1]) {}
 
   [[nodiscard]] std::int64_t width() const { return width_; }
+  [[nodiscard]] std::int64_t head_stride() const { return strides_[1]; }
   [[nodiscard]] std::int64_t row_stride() const { return strides_[2]; }
   [[nodiscard]] Line at(std::int64_t batch, std::int64_t head, std::int64_t row) const {
     return first_.shifted(batch * strides_[0] + head * strides_[1] + row * strides_[2]);
   }
 
+  /// Whether a head's rows follow one another, as a single line.
+  [[nodiscard]] bool is_dense() const { return first_.stride == 1 && strides_[2] == width_; }
+
   /// `count` rows from `row`, converted into the dense matrix `to`.
-  template <class T>
   void copy(std::int64_t batch, std::int64_t head, std::int64_t row, std::int64_t count,
-            T* to) const {
-    if (first_.stride == 1 && strides_[2] == width_) {
-      convert(at(batch, head, row), Line::over(to), count * width_);
+            const Line& to) const {
+    if (is_dense()) {
+      convert(at(batch, head, row), to, count * width_);
       return;
     }
-    for (std::int64_t i = 0; i < count; ++i) {
-      convert(at(batch, head, row + i), Line::over(to + i * width_), width_);
-    }
+    for (std::int64_t i = 0; i < count; ++i)
+      convert(at(batch, head, row + i), to.from(i * width_), width_);
   }
 
  private:
@@ -54,6 +55,19 @@ class HeadRows {
 struct KeyRange {
   std::int64_t begin;
   std::int64_t end;
+};
+
+/// What a sequence brings, of the room that the operands have.
+struct Lengths {
+  std::int64_t queries;
+  std::int64_t keys;
+};
+
+/// Keys that lie evenly spaced in the cache, from `row` of a sequence or of a page.
+struct KeyRun {
+  std::int64_t outer;
+  std::int64_t row;
+  std::int64_t count;
 };
 
 struct Query {
@@ -71,25 +85,44 @@ class AttentionOperands : public ops::AttentionCall {
  public:
   explicit AttentionOperands(const experimental::Call& call)
       : AttentionCall(call),
-        q_rows(q),
-        k_rows(k),
-        v_rows(v),
-        out_rows(call.output()),
-        group(heads / kv_heads) {
-    if (!mask.defined()) return;
-    const Dims scores{batch, heads, queries, capacity};
-    mask_rows_ = HeadRows(mask, scores, broadcast_strides(mask, scores));
+        q_rows(q, query_strides(q)),
+        k_rows(k, cache_strides(k)),
+        v_rows(v, cache_strides(v)),
+        out_rows(call.output(), query_strides(call.output())),
+        group(heads / kv_heads),
+        mask_rows_(mask, mask_strides()) {}
+
+  [[nodiscard]] Lengths lengths(std::int64_t sequence) const {
+    const auto read_length = [&](const Tensor& lens, std::int64_t most, std::string_view what) {
+      if (!lens.defined()) return most;
+      return checked_index(Line::along(lens, 0).from(lens.numel() == 1 ? 0 : sequence), most + 1,
+                           what);
+    };
+    return {
+        read_length(q_lens, queries, "paged_attention: q_lens"),
+        read_length(kv_lens, kv_len, is_paged() ? "paged_attention: lens" : "attention: kv_len")};
   }
 
-  [[nodiscard]] std::int64_t live_keys(std::int64_t sequence) const {
-    if (!kv_lens.defined()) return kv_len;
-    const Line length = Line::along(kv_lens, 0).from(kv_lens.numel() == 1 ? 0 : sequence);
-    return checked_index(length, capacity + 1, "attention: kv_len");
+  /// Calls `body(run, done)` on the runs that make up `keys`, `done` counting the keys before it.
+  template <class Body>
+  void for_each_run(std::int64_t sequence, KeyRange keys, const Body& body) const {
+    for (std::int64_t key = keys.begin; key < keys.end;) {
+      KeyRun run{sequence, key, keys.end - key};
+      if (is_paged()) {
+        const Line entries = Line::along(table, 1).shifted(sequence * table.strides()[0]);
+        run = {checked_index(entries.from(key / page_size), pages, "paged_attention: page"),
+               key % page_size, std::min(run.count, page_size - key % page_size)};
+      }
+      body(run, key - keys.begin);
+      key += run.count;
+    }
   }
 
+  /// `row` must be one of the live queries.
   [[nodiscard]] Query query(std::int64_t sequence, std::int64_t head, std::int64_t row,
-                            std::int64_t live) const {
-    const std::int64_t position = row + q_offset.value_or(live - queries);
+                            Lengths lengths) const {
+    const std::int64_t live = lengths.keys;
+    const std::int64_t position = row + q_offset.value_or(live - lengths.queries);
     const auto clamp = [&](std::int64_t key) { return std::clamp<std::int64_t>(key, 0, live); };
     // An absent window must stay open even for a position that is itself unbounded.
     const KeyRange visible{left == kUnbounded ? 0 : clamp(position - left),
@@ -130,6 +163,16 @@ class AttentionOperands : public ops::AttentionCall {
     for (std::int64_t i = 0; i < count; ++i, scores += stride) {
       *scores = entries[i] == hides ? kHidden<T> : *scores + (is_bias ? entries[i] : 0);
     }
+  }
+
+  /// From a row's softmax. `total` is 0 if it saw no key.
+  template <class T>
+  void write_lse(const Query& query, T maximum, T total) const {
+    if (!lse.defined()) return;
+    const Dims& strides = lse.strides();
+    static_cast<float*>(
+        lse.data())[query.batch * strides[0] + query.head * strides[1] + query.row * strides[2]] =
+        static_cast<float>(total == 0 ? kHidden<T> : maximum + std::log(total));
   }
 
   HeadRows q_rows;

@@ -13,6 +13,7 @@
 #include "backends/cpu/simd/attention.hpp"
 #include "backends/cpu/simd/gemm.hpp"
 #include "backends/cpu/simd/rows.hpp"
+#include "backends/cpu/simd/target.hpp"
 
 namespace stoker::cpu {
 namespace {
@@ -24,15 +25,20 @@ constexpr std::int64_t kStride = kTileQueries + 16;
 
 template <class T>
 struct TileMemory {
-  T* queries;  ///< [D, kStride]
-  T* sums;     ///< [Dv, kStride]
-  T* scores;   ///< [kTileKeys, kStride]
-  T* rows;     ///< A tile of keys or of values, or one row of anything.
+  T* queries;       ///< [D, kStride]
+  T* sums;          ///< [Dv, kStride]
+  T* scores;        ///< [kTileKeys, kStride]
+  T* rows;          ///< A tile of keys or of values, or one row of anything.
+  Bf16Pair* pairs;  ///< The weights and then the values, if products take them in pairs.
 };
 
 /// Up to 64 queries that share a key head: all the group's heads for one row, then the next row.
-template <class T>
+/// Products take floats, doubles or pairs of bf16.
+template <class Operand>
 class QueryTile {
+  using T = SumOf<Operand>;
+  static constexpr bool kPaired = std::is_same_v<Operand, Bf16Pair>;
+
  public:
   QueryTile(const AttentionOperands& operands, const TileMemory<T>& memory, std::int64_t sequence,
             std::int64_t kv_head, std::int64_t first)
@@ -40,16 +46,18 @@ class QueryTile {
         memory_(memory),
         sequence_(sequence),
         kv_head_(kv_head),
-        count_(std::min(kTileQueries, operands.queries * operands.group - first)),
+        first_(first),
+        lengths_(operands.lengths(sequence)),
+        count_(rows_below(lengths_.queries)),
         columns_(round_up(count_, kPanelColumns)) {
-    const std::int64_t live = operands.live_keys(sequence);
     for (std::int64_t i = 0; i < count_; ++i) {
-      const std::int64_t head = kv_head * operands.group + (first + i) % operands.group;
-      queries_[i] = operands.query(sequence, head, (first + i) / operands.group, live);
+      queries_[i] = operands.query(sequence, head_of(i), row_of(i), lengths_);
     }
   }
 
   void run() {
+    clear_unused_rows();
+    if (count_ == 0) return;
     load_queries();
     const KeyRange seen{queries_[0].visible.begin, queries_[count_ - 1].visible.end};
     for (std::int64_t key = seen.begin; key < seen.end;) {
@@ -62,14 +70,67 @@ class QueryTile {
   }
 
  private:
+  [[nodiscard]] std::int64_t head_of(std::int64_t i) const {
+    return kv_head_ * operands_.group + (first_ + i) % operands_.group;
+  }
+  [[nodiscard]] std::int64_t row_of(std::int64_t i) const { return (first_ + i) / operands_.group; }
+  /// How many of the tile's queries lie in the first `rows` rows.
+  [[nodiscard]] std::int64_t rows_below(std::int64_t rows) const {
+    return std::clamp<std::int64_t>(rows * operands_.group - first_, 0, kTileQueries);
+  }
+
+  void clear_unused_rows() const {
+    for (std::int64_t i = count_; i < rows_below(operands_.queries); ++i) {
+      std::fill_n(memory_.rows, operands_.value_depth, 0);
+      write(memory_.rows, operands_.out_rows.at(sequence_, head_of(i), row_of(i)),
+            operands_.value_depth);
+    }
+  }
+
+  /// The tile's rows, as operands of type U.
+  template <class U>
+  [[nodiscard]] Line buffer() const {
+    const DType dtype = std::is_same_v<U, Bf16Pair> ? DType::bf16 : dtype_of<T>();
+    return {reinterpret_cast<std::byte*>(memory_.rows), dtype};
+  }
+
+  /// A dense matrix of the cache's rows: where they lie if they are one, and else in the buffer.
+  template <class U>
+  [[nodiscard]] const U* gather(const HeadRows& cache, KeyRange keys) const {
+    const Line to = buffer<U>();
+    if (!operands_.is_paged() && cache.is_dense()) {
+      const Line first = cache.at(sequence_, kv_head_, keys.begin);
+      const bool aligned = reinterpret_cast<std::uintptr_t>(first.data) % sizeof(U) == 0;
+      if (first.dtype == to.dtype && aligned) return first.as<U>();
+    }
+    operands_.for_each_run(sequence_, keys, [&](const KeyRun& run, std::int64_t done) {
+      cache.copy(run.outer, kv_head_, run.row, run.count, to.from(done * cache.width()));
+    });
+    return to.as<U>();
+  }
+
+  /// In operands.
+  [[nodiscard]] std::int64_t depth() const {
+    return kPaired ? operands_.depth / 2 : operands_.depth;
+  }
+
   void load_queries() {
+    auto* queries = reinterpret_cast<Operand*>(memory_.queries);
+    const Line row = buffer<Operand>();
+    const std::int64_t steps = depth();
     const auto scale = static_cast<T>(operands_.scale);
-    const std::int64_t depth = operands_.depth;
-    if (count_ < columns_) std::fill_n(memory_.queries, depth * kStride, 0);
+    if (count_ < columns_) std::fill_n(queries, steps * kStride, 0);
     for (std::int64_t i = 0; i < count_; ++i) {
-      const T* q = read(operands_.q_rows.at(sequence_, queries_[i].head, queries_[i].row), depth,
-                        memory_.rows);
-      for (std::int64_t d = 0; d < depth; ++d) memory_.queries[d * kStride + i] = q[d] * scale;
+      convert(operands_.q_rows.at(sequence_, queries_[i].head, queries_[i].row), row,
+              operands_.depth);
+      const Operand* q = row.as<Operand>();
+      for (std::int64_t d = 0; d < steps; ++d) {
+        if constexpr (kPaired) {
+          queries[d * kStride + i] = q[d];
+        } else {
+          queries[d * kStride + i] = q[d] * scale;
+        }
+      }
     }
     std::fill_n(memory_.sums, operands_.value_depth * kStride, 0);
     maximum_.fill(kHidden<T>);
@@ -78,20 +139,23 @@ class QueryTile {
 
   void score(KeyRange keys) {
     const std::int64_t count = keys.end - keys.begin;
-    operands_.k_rows.copy(sequence_, kv_head_, keys.begin, count, memory_.rows);
-    multiply<T>({.rows = count,
-                 .columns = columns_,
-                 .depth = operands_.depth,
-                 .a = memory_.rows,
-                 .a_row_stride = operands_.depth,
-                 .b = memory_.queries,
-                 .b_depth_stride = kStride,
-                 .c = memory_.scores,
-                 .c_row_stride = kStride});
-    for (std::int64_t key = 0; key < count; ++key) {
+    multiply<Operand>({.rows = count,
+                       .columns = columns_,
+                       .depth = depth(),
+                       .a = gather<Operand>(operands_.k_rows, keys),
+                       .a_row_stride = depth(),
+                       .b = reinterpret_cast<const Operand*>(memory_.queries),
+                       .b_depth_stride = kStride,
+                       .c = memory_.scores,
+                       .c_row_stride = kStride});
+    // Scaling bf16 queries would round them.
+    if constexpr (kPaired)
+      scale_rows(memory_.scores, count, columns_, kStride, static_cast<T>(operands_.scale));
+    for (std::int64_t key = 0; operands_.softcap != 0 && key < count; ++key) {
       operands_.cap(memory_.scores + key * kStride, columns_);
     }
-    for (std::int64_t i = 0; i < count_; ++i) {
+    const bool biased = operands_.slopes.defined() || operands_.mask.defined();
+    for (std::int64_t i = 0; biased && i < count_; ++i) {
       operands_.add_slope(queries_[i], keys, memory_.scores + i, kStride);
       operands_.add_mask(queries_[i], keys, memory_.scores + i, kStride, memory_.rows);
     }
@@ -118,41 +182,54 @@ class QueryTile {
   void add_values(KeyRange keys) {
     const std::int64_t count = keys.end - keys.begin;
     const std::int64_t depth = operands_.value_depth;
-    operands_.v_rows.copy(sequence_, kv_head_, keys.begin, count, memory_.rows);
+    const T* values = gather<T>(operands_.v_rows, keys);
     if ((operands_.mask.defined() || crosses_window(keys)) &&
-        !std::isfinite(row_kernels<T>().sum(memory_.rows, count * depth, 0))) {
-      add_non_finite_values(count);
+        !std::isfinite(row_kernels<T>().sum(values, count * depth, 0))) {
+      values = add_non_finite_values(values, count);
     }
     absorb<T>({columns_, kStride, maximum_.data(), total_.data(), memory_.sums, depth},
               memory_.scores, count);
-    multiply<T>({.rows = depth,
-                 .columns = columns_,
-                 .depth = count,
-                 .a = memory_.rows,
-                 .a_row_stride = 1,
-                 .a_depth_stride = depth,
-                 .b = memory_.scores,
-                 .b_depth_stride = kStride,
-                 .c = memory_.sums,
-                 .c_row_stride = kStride,
-                 .accumulate = true});
+    if constexpr (kPaired) {
+      Bf16Pair* paired_values = memory_.pairs + kTileKeys / 2 * kStride;
+      pair_rows(memory_.scores, count, columns_, kStride, memory_.pairs);
+      pair_rows(values, count, depth, depth, paired_values);
+      add_product(paired_values, memory_.pairs, ceil_div(count, 2));
+    } else {
+      add_product(values, memory_.scores, count);
+    }
+  }
+
+  void add_product(const Operand* values, const Operand* weights, std::int64_t steps) const {
+    multiply<Operand>({.rows = operands_.value_depth,
+                       .columns = columns_,
+                       .depth = steps,
+                       .a = values,
+                       .a_row_stride = 1,
+                       .a_depth_stride = operands_.value_depth,
+                       .b = weights,
+                       .b_depth_stride = kStride,
+                       .c = memory_.sums,
+                       .c_row_stride = kStride,
+                       .accumulate = true});
   }
 
   /// A hidden key's weight is 0, and 0 times NaN or infinity is NaN. So such values are taken out
   /// of the product, and go straight to the queries that see them: any weight leaves them the same.
-  void add_non_finite_values(std::int64_t count) {
+  /// Returns the values that are left.
+  const T* add_non_finite_values(const T* values, std::int64_t count) {
     for (std::int64_t key = 0; key < count; ++key) {
       for (std::int64_t d = 0; d < operands_.value_depth; ++d) {
-        T& value = memory_.rows[key * operands_.value_depth + d];
+        const T value = values[key * operands_.value_depth + d];
+        memory_.rows[key * operands_.value_depth + d] = std::isfinite(value) ? value : 0;
         if (std::isfinite(value)) continue;
         for (std::int64_t i = 0; i < count_; ++i) {
           if (memory_.scores[key * kStride + i] != kHidden<T>) {
             memory_.sums[d * kStride + i] += value;
           }
         }
-        value = 0;
       }
     }
+    return memory_.rows;
   }
 
   void write_results() {
@@ -163,6 +240,7 @@ class QueryTile {
       const T scale = total_[i] == 0 ? 0 : 1 / total_[i];
       for (std::int64_t d = 0; d < depth; ++d) y[d] = memory_.sums[d * kStride + i] * scale;
       write(y, out, depth);
+      operands_.write_lse(queries_[i], maximum_[i], total_[i]);
     }
   }
 
@@ -170,15 +248,19 @@ class QueryTile {
   TileMemory<T> memory_;
   std::int64_t sequence_;
   std::int64_t kv_head_;
-  std::int64_t count_;
+  std::int64_t first_;
+  Lengths lengths_;
+  std::int64_t count_;  ///< Of the live queries.
   std::int64_t columns_;
   std::array<Query, kTileQueries> queries_;
   std::array<T, kTileQueries> maximum_;
   std::array<T, kTileQueries> total_;
 };
 
-template <class T>
+template <class Operand>
 class TiledAttention : public Job {
+  using T = SumOf<Operand>;
+
  public:
   explicit TiledAttention(const Call& call) : Job(call), operands_(call) {}
 
@@ -189,8 +271,9 @@ class TiledAttention : public Job {
       const std::int64_t kv_head = task / tiles % operands_.kv_heads;
       // Under a causal mask the last tiles are the longest, so they start first.
       const std::int64_t first = (tiles - 1 - task % tiles) * kTileQueries;
-      const TileMemory<T> memory{queries_[worker], sums_[worker], scores_[worker], rows_[worker]};
-      QueryTile<T>(operands_, memory, sequence, kv_head, first).run();
+      const TileMemory<T> memory{queries_[worker], sums_[worker], scores_[worker], rows_[worker],
+                                 pairs_[worker]};
+      QueryTile<Operand>(operands_, memory, sequence, kv_head, first).run();
     };
     parallel_for_each(threads(), operands_.batch * operands_.kv_heads * tiles,
                       grain_for(operands_.capacity * widest_ * 8), run_tile);
@@ -203,12 +286,33 @@ class TiledAttention : public Job {
   PerWorker<T> sums_ = reserve_per_worker<T>(operands_.value_depth * kStride);
   PerWorker<T> scores_ = reserve_per_worker<T>(kTileKeys * kStride);
   PerWorker<T> rows_ = reserve_per_worker<T>(kTileKeys * widest_);
+  PerWorker<Bf16Pair> pairs_ = reserve_per_worker<Bf16Pair>(
+      std::is_same_v<Operand, Bf16Pair> ? kTileKeys / 2 * (kStride + operands_.value_depth) : 0);
 };
+
+Kernel bf16_dot_row(const char* op) {
+  Kernel row = with_job<TiledAttention<Bf16Pair>>(exacting_row(op, "tiled_bf16"));
+  // Weights are rounded to bf16, in pairs that begin where the tile's keys do.
+  row.guarantee = experimental::Guarantee{};
+  row.efficiency.compute = has_fast_bf16_dot() ? 1.6 : 0.7;
+  row.supports = [](const Call& call) -> experimental::Decline {
+    const ops::AttentionCall attention(call);
+    if (active_target() != Target::avx512_dot) return "the CPU has no bf16 dot product";
+    if (attention.queries == 1) return "one query a head is bound by memory";
+    return attention.depth % 2 == 0 ? nullptr : "it takes an even head size";
+  };
+  return row;
+}
 
 }  // namespace
 
 void add_tiled_attention(Table& table) {
-  add_float_rows<TiledAttention>(table, exacting_row("attention", "tiled"));
+  for (const char* op : ops::kAttentionNames) {
+    add_float_rows<TiledAttention>(table, exacting_row(op, "tiled"));
+    add_rows(table, bf16_dot_row(op), [](const Signature& dtypes) {
+      return dtypes[0] == DType::bf16 && dtypes[1] == DType::bf16;
+    });
+  }
 }
 
 }  // namespace stoker::cpu

@@ -134,33 +134,6 @@ struct MatvecArguments {
   Index tokens = 0;
 };
 
-struct AttentionArguments {
-  struct Operand {
-    void* data;
-    Index batch_stride, head_stride, row_stride;
-  };
-  Operand q, k, v, out;
-  Scalars lengths;
-  Scalars slopes;
-  Scalars mask;  ///< Its stride is that of the keys.
-  Index mask_strides[3];
-  Index kv_heads;
-  Index group;  ///< Query heads to a key head.
-  Index queries;
-  Index capacity;
-  Index kv_len;
-  Index q_offset;
-  Index left, right;
-  Index tiles;  ///< Of packed query rows, for one key head.
-  double scale, softcap;
-  int depth, value_depth;
-  bool offset_given;
-  /// For split keys: each split's result, and for each tile how many splits have finished.
-  void* partials;
-  unsigned* finished;
-  Fault* fault;
-};
-
 /// For topk.
 struct RankArguments {
   const void* x;

@@ -11,18 +11,19 @@ namespace stoker::cuda {
 
 constexpr int kWarps = 8;
 
-template <class Q, class Cache, int kLanes, int kRuns, int kRows, bool kAligned, bool kBiased>
+template <class Q, class Cache, int kLanes, int kRuns, int kRows, bool kAligned, bool kPaged,
+          bool kBiased>
 class StreamingAttention {
  public:
-  explicit StreamingAttention(const AttentionArguments& args) : args_(args), tile_(args) {}
+  explicit StreamingAttention(const AttentionArguments& args) : args_(args), tile_(args, kRows) {}
 
   void run() {
     const Q* queries[kRows];
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) queries[r] = tile_.template row_of<Q>(args_.q, r);
+    for (int r = 0; r < kRows; ++r) queries[r] = tile_.row_of<Q>(args_.q, r);
     await_inputs();
     load_queries(queries);
-    tile_.read_length();
+    tile_.read_lengths();
 
     const Keys all = tile_.keys();
     const Index origin = all.begin / kStride * kStride;
@@ -32,7 +33,10 @@ class StreamingAttention {
     if (blockIdx.y >= splits) return;
 
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) rows_[r] = {{tile_, r}, -infinity()};
+    for (int r = 0; r < kRows; ++r) {
+      rows_[r].window = tile_.window(r);
+      if constexpr (kBiased) rows_[r].biases = {tile_, r};
+    }
     const Index first = origin + blockIdx.y * share;
     const Keys own{max(first, all.begin), min(first + share, all.end)};
     for (Index base = first; base < own.end; base += kStride) absorb(base, own);
@@ -50,8 +54,9 @@ class StreamingAttention {
   static constexpr Index kLeastShare = 2 * kStride;
 
   struct Row {
-    Scorer<W, kBiased> scorer;
-    W largest;
+    Keys window;
+    Biases<W> biases;
+    W largest = -infinity();
     W total = 0;
     W sums[kRuns][8] = {};
   };
@@ -76,17 +81,20 @@ class StreamingAttention {
 
   void absorb(Index base, const Keys& own) {
     const Index first_key = base + threadIdx.x / kLanes;
+    Slot slots[kBatch];
+#pragma unroll
+    for (int n = 0; n < kBatch; ++n) {
+      const Index key = first_key + n * kTeams;
+      slots[n] = tile_.slot_of<kPaged>(key, own.holds(key));
+    }
     Vector<Cache, 8> k[kBatch][kRuns];
     Vector<Cache, 8> v[kBatch][kRuns];
 #pragma unroll
     for (int n = 0; n < kBatch; ++n) {
-      const Index key = first_key + n * kTeams;
-      const bool live = own.holds(key);
+      const bool live = slots[n].live;
       using Cached = Line<Cache, 8, kAligned>;
-      const Cached key_row{tile_.template cache_of<Cache>(args_.k) + key * args_.k.row_stride,
-                           live ? args_.depth : 0};
-      const Cached value_row{tile_.template cache_of<Cache>(args_.v) + key * args_.v.row_stride,
-                             live ? args_.value_depth : 0};
+      const Cached key_row{tile_.cached<Cache>(args_.k, slots[n]), live ? args_.depth : 0};
+      const Cached value_row{tile_.cached<Cache>(args_.v, slots[n]), live ? args_.value_depth : 0};
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
         k[n][run] = key_row.read(column(run));
@@ -108,7 +116,9 @@ class StreamingAttention {
         }
         dot = warp_reduce<kLanes>(dot, Sum{}) * W(args_.scale);
         const Index key = first_key + n * kTeams;
-        scores[n] = row.scorer.window().holds(key) ? row.scorer.biased(dot, key) : -infinity();
+        scores[n] = !row.window.holds(key) ? -infinity()
+                    : kBiased              ? row.biases.apply(args_, dot, key)
+                                           : dot;
         largest = Max{}(largest, scores[n]);
       }
       rescale(row, largest);
@@ -173,9 +183,11 @@ class StreamingAttention {
         target->sums[r][d] = sum;
         if (d == 0) target->largest[r] = largest;
         if (d == 0) target->total[r] = total;
-      } else if (d < args_.value_depth) {
-        tile_.template row_of<Q>(args_.out, r)[d] = narrow<Q>(total == 0 ? 0 : sum / total);
+        continue;
       }
+      if (d < args_.value_depth)
+        tile_.row_of<Q>(args_.out, r)[d] = narrow<Q>(total == 0 ? 0 : sum / total);
+      if (d == 0) tile_.write_lse(r, largest, total);
     }
   }
 
@@ -189,23 +201,21 @@ class StreamingAttention {
     merge(by_warp, kWarps, by_split + blockIdx.y);
     __threadfence();
     __syncthreads();
-    // The count wraps to 0 with the last split, ready for the next launch.
-    const bool last =
-        threadIdx.x == 0 && atomicInc(args_.finished + blockIdx.x, splits - 1) == splits - 1;
-    if (!__syncthreads_or(last)) return;
+    if (!__syncthreads_or(threadIdx.x == 0 && tile_.is_last_of(splits))) return;
     __threadfence();
     merge(by_split, splits, nullptr);
   }
 
   const AttentionArguments& args_;
-  QueryTile<kRows> tile_;
+  QueryTile tile_;
   Vector<W, 8> q_[kRows][kRuns];
   Row rows_[kRows];
 };
 
-template <class Q, class Cache, int kLanes, int kRuns, int kRows, bool kAligned, bool kBiased>
+template <class Q, class Cache, int kLanes, int kRuns, int kRows, bool kAligned, bool kPaged,
+          bool kBiased>
 void attention_stream(const AttentionArguments& args) {
-  StreamingAttention<Q, Cache, kLanes, kRuns, kRows, kAligned, kBiased>(args).run();
+  StreamingAttention<Q, Cache, kLanes, kRuns, kRows, kAligned, kPaged, kBiased>(args).run();
 }
 
 }  // namespace stoker::cuda

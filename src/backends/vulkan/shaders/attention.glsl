@@ -1,6 +1,6 @@
 // What the attention shaders share. A workgroup takes ROWS of the rows that share one key head.
 // Rows run through the head's group of query heads first, so that one pass over the keys serves
-// them all. LENGTHS, SLOPES and MASK are optional.
+// them all. LENGTHS, QUERY_COUNTS, TABLE, SLOPES, MASK and LSE are optional.
 #include "math.glsl"
 
 int batch;
@@ -8,8 +8,17 @@ int kv_head;
 int first_row;
 int rows;
 int live_keys;
+int live_queries;
 
-// A length that is out of range leaves no key visible.
+#ifdef LENGTHS
+// One that is out of range leaves no key visible.
+int checked_length(Index given, int most) {
+  if (given >= 0 && given <= most) return int(given);
+  report_fault();
+  return 0;
+}
+#endif
+
 void find_tile(uint tile) {
   const uint owner = tile / uint(args.tiles);
   batch = int(owner / uint(args.kv_heads));
@@ -18,10 +27,12 @@ void find_tile(uint tile) {
   first_row = (args.tiles - 1 - int(tile % uint(args.tiles))) * ROWS;
   rows = min(args.queries * args.group - first_row, ROWS);
   live_keys = args.kv_len;
+  live_queries = args.queries;
 #ifdef LENGTHS
-  const Index given = load_integer(LENGTHS, batch * args.lengths_stride);
-  live_keys = given >= 0 && given <= args.kv_len ? int(given) : 0;
-  if (given != live_keys) report_fault();
+  live_keys = checked_length(load_integer(LENGTHS, batch * args.lengths_stride), args.kv_len);
+#endif
+#ifdef QUERY_COUNTS
+  live_queries = checked_length(load_integer(QUERY_COUNTS, batch), args.queries);
 #endif
 }
 
@@ -31,21 +42,42 @@ int head_of(int row) {
   return kv_head * args.group + int(uint(first_row + min(row, rows - 1)) % uint(args.group));
 }
 int position_of(int row) {
-  return query_of(row) + (OFFSET_GIVEN == 1 ? args.q_offset : live_keys - args.queries);
+  return query_of(row) + (OFFSET_GIVEN == 1 ? args.q_offset : live_keys - live_queries);
 }
 
-// The keys from x up to, but without, y.
-ivec2 window_of(int row) {
-  const int p = position_of(row);
-  return ivec2(max(p - args.left, 0), min(p + args.right + 1, live_keys));
+// The keys that any of these rows sees: from x up to, but without, y.
+ivec2 window_between(int first, int last) {
+  if (query_of(first) >= live_queries) return ivec2(0);
+  return clamp(ivec2(position_of(first) - args.left, position_of(last) + args.right + 1), 0, live_keys);
 }
-ivec2 tile_window() { return ivec2(window_of(0).x, window_of(rows - 1).y); }
+ivec2 window_of(int row) { return window_between(row, row); }
+ivec2 tile_window() { return window_between(0, rows - 1); }
 bool holds(ivec2 window, int key) { return key >= window.x && key < window.y; }
+
+// lavapipe runs the body of a loop of no rounds with all lanes off, and may then load through a null
+// pointer. It does skip an `if`.
+#define FOR_EACH_ROUND(base, keys, step) if (keys.x < keys.y) for (int base = keys.x; base < keys.y; base += step)
 
 #define ROW_OF(operand, strides, row) \
   advanced(operand, batch * strides[0] + head_of(row) * strides[1] + query_of(row) * strides[2])
-#define CACHED(operand, strides, key) \
-  advanced(operand, batch * strides[0] + kv_head * strides[1] + (key) * strides[2])
+
+// Where a key lies in the cache: its sequence and its index, or its page and its slot. It is not
+// live unless it is `wanted`, nor if its entry in the table is no page.
+ivec2 slot_of(int key, bool wanted) {
+#ifdef TABLE
+  if (!wanted) return ivec2(-1, 0);
+  const int entry = int(uint(key) / uint(args.page_size));
+  const Index page = load_integer(TABLE, batch * args.table_stride + entry);
+  if (page >= 0 && page < args.pages) return ivec2(int(page), key - entry * args.page_size);
+  report_fault();
+  return ivec2(-1, 0);
+#else
+  return ivec2(batch, wanted ? key : -1);
+#endif
+}
+bool is_live(ivec2 slot) { return (slot.x | slot.y) >= 0; }
+#define CACHED(operand, strides, slot) \
+  advanced(operand, (slot).x * strides[0] + kv_head * strides[1] + (slot).y * strides[2])
 
 // From the product of a query and a key in its window. -inf if the mask hides the key.
 Real score_of(Real product, int row, int key) {
@@ -74,4 +106,13 @@ Real reference_point(Real largest) { return largest == -INFINITY ? Real(0) : lar
 const Real HIDDEN = -1;
 Real weight_of(Real score, Real largest) {
   return score == -INFINITY ? HIDDEN : exp_of_score(score - reference_point(largest));
+}
+
+void write_lse(int row, Real origin, Real total) {
+#ifdef LSE
+  Real logarithm = log(float(total));
+  // A step of Newton's method makes up for the driver's loose `log`.
+  if (total > 0) logarithm += total * op_exp(-logarithm) - 1;
+  store(ROW_OF(LSE, args.lse_strides, row), 0, total == 0 ? -INFINITY : total > 0 ? origin + logarithm : total);
+#endif
 }

@@ -27,8 +27,9 @@ void score_tile(int first_key, int end) {
   const int line = THREAD / 4;
   const int run = THREAD % 4 * 4;
   const Operand query = ROW_OF(Q, args.q_strides, line);
-  const Operand key = CACHED(K, args.k_strides, first_key + line);
-  const int key_depth = first_key + line < end ? args.depth : 0;
+  const ivec2 slot = slot_of(first_key + line, first_key + line < end);
+  const Operand key = CACHED(K, args.k_strides, slot);
+  const int key_depth = is_live(slot) ? args.depth : 0;
   vec4 products[4] = {vec4(0), vec4(0), vec4(0), vec4(0)};  // For each key, of the four rows.
   vec4 next_query = read_run(query, run, args.depth, 1);
   vec4 next_key = read_run(key, run, key_depth, 1);
@@ -91,8 +92,9 @@ void add_slab(int base, bool careful) {
 vec4 next_values[BLOCKS];
 
 void fetch_values(int key, int end) {
+  const ivec2 slot = slot_of(key, key < end);
   [[unroll]] for (int b = 0; b < BLOCKS; ++b) {
-    next_values[b] = read_run(CACHED(V, args.v_strides, key), 64 * b + 4 * OWN_RUN, key < end ? args.value_depth : 0, 1);
+    next_values[b] = read_run(CACHED(V, args.v_strides, slot), 64 * b + 4 * OWN_RUN, is_live(slot) ? args.value_depth : 0, 1);
   }
 }
 
@@ -116,13 +118,15 @@ void add_values(int first_key, int end) {
   }
 }
 
+float total_of(int row) { return (parts[0][row] + parts[1][row]) + (parts[2][row] + parts[3][row]); }
+
 void main() {
   find_tile(WORKGROUP);
   if (THREAD == 0) spoilt = 0;
   [[unroll]] for (int e = 0; e < 4 * BLOCKS; ++e) sums[e / 4][e % 4] = vec4(0);
   const ivec2 keys = tile_window();
   const ivec2 window = window_of(SOFTMAX_ROW);
-  for (int first_key = keys.x; first_key < keys.y; first_key += KEYS) {
+  FOR_EACH_ROUND(first_key, keys, KEYS) {
     score_tile(first_key, keys.y);
     fetch_values(first_key + THREAD / 16, keys.y);
     weigh_tile(first_key, window);
@@ -131,9 +135,10 @@ void main() {
 
   parts[SOFTMAX_PART][SOFTMAX_ROW] = total;
   barrier();
+  if (THREAD < rows) write_lse(THREAD, largest, total_of(THREAD));
   [[unroll]] for (int i = 0; i < 4; ++i) {
     const int row = 4 * OWN_ROWS + i;
-    const float weight = (parts[0][row] + parts[1][row]) + (parts[2][row] + parts[3][row]);
+    const float weight = total_of(row);
     [[unroll]] for (int b = 0; b < BLOCKS; ++b) {
       write_run(ROW_OF(Y, args.y_strides, row), 64 * b + 4 * OWN_RUN, row < rows ? args.value_depth : 0, 1,
                 weight == 0 ? vec4(0) : sums[b][i] / weight);

@@ -1,0 +1,95 @@
+// Hopper's products by a warpgroup of four warps, and the barriers that feed them. A warp holds
+// 16 rows of the left operand and of the sums, laid out as in mma.cuh.
+#pragma once
+
+#include "backends/cuda/kernels/mma.cuh"
+
+namespace stoker::cuda {
+
+/// Names a right operand in shared memory, in swizzled panels whose rows take 128 bytes.
+inline u64 panel_descriptor(u32 address, u32 panel_bytes) {
+  constexpr u64 kSwizzle = u64{1} << 62;
+  constexpr u64 kEightRows = u64{1024 / 16} << 32;
+  return kSwizzle | kEightRows | (panel_bytes / 16 << 16 | address / 16 % 0x4000);
+}
+
+// clang-format off
+#define STOKER_SUMS_8(n) "+f"(c[n]), "+f"(c[n + 1]), "+f"(c[n + 2]), "+f"(c[n + 3]), \
+                         "+f"(c[n + 4]), "+f"(c[n + 5]), "+f"(c[n + 6]), "+f"(c[n + 7])
+#define STOKER_SUMS_32(n) STOKER_SUMS_8(n), STOKER_SUMS_8(n + 8), STOKER_SUMS_8(n + 16), STOKER_SUMS_8(n + 24)
+#define STOKER_FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAdds}), "n"(int{kRowMajor})
+#define STOKER_FIRST_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15," \
+                        "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define STOKER_WGMMA(type)                                                                      \
+  if constexpr (kCount == 32) {                                                                 \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {" STOKER_FIRST_32 \
+                 "}, {%32,%33,%34,%35}, %36, %37, 1, 1, %38;" : STOKER_SUMS_32(0) : STOKER_FACTORS); \
+  } else {                                                                                      \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type " {" STOKER_FIRST_32 \
+                 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"            \
+                 "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"              \
+                 "}, {%64,%65,%66,%67}, %68, %69, 1, 1, %70;"                                   \
+                 : STOKER_SUMS_32(0), STOKER_SUMS_32(32) : STOKER_FACTORS);                     \
+  }
+// clang-format on
+
+/// Starts c [64, 2 kCount] = a [64, 16] times b, plus c if `kAdds`. A row in b's panels is one of
+/// b's rows if `kRowMajor`, and else one of its columns.
+template <class Half, bool kAdds, bool kRowMajor, int kCount>
+void start_product(float (&c)[kCount], const Vector<u32, 4>& a, u64 b) {
+  static_assert(kCount == 32 || kCount == 64);
+  if constexpr (kSame<Half, f16>) {
+    STOKER_WGMMA("f16")
+  } else {
+    STOKER_WGMMA("bf16")
+  }
+}
+
+/// These two stand before and after a batch of products.
+inline void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+inline void close_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+/// Keeps the compiler from moving the uses of `c` across this point.
+template <int kCount>
+void pin(float (&c)[kCount]) {
+#pragma unroll
+  for (int e = 0; e < kCount; ++e) asm volatile("" : "+f"(c[e])::"memory");
+}
+
+/// Waits until only the last `kPending` batches still run. `c` is the result of the one before.
+template <int kPending, int kCount>
+void await_products(float (&c)[kCount]) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+  pin(c);
+}
+
+/// A barrier in shared memory. It completes a phase each time that its count has arrived.
+class PhaseBarrier {
+ public:
+  void begin(int count) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(count) : "memory");
+  }
+  void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory"); }
+  /// Arrives once the copies that this thread has started have landed.
+  void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
+  }
+  /// Phases count from 0, and phase -1 is complete from the start.
+  void await(int phase) const {
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; "
+        "@!done bra again; }" ::"r"(address()),
+        "r"(phase & 1)
+        : "memory");
+  }
+
+ private:
+  u32 address() const { return shared_address(&state_); }
+
+  u64 state_;
+};
+
+/// Lets the products see what copies and stores have written to shared memory.
+inline void show_to_products() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+}  // namespace stoker::cuda

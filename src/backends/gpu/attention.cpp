@@ -1,0 +1,68 @@
+#include "backends/gpu/attention.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/layout.hpp"
+#include "dispatch/rows.hpp"
+
+namespace stoker::gpu {
+namespace {
+
+/// A shorter part of the keys takes less time than merging it does.
+constexpr std::int64_t kLeastSplitKeys = 256;
+
+/// Over all key heads and sequences.
+constexpr std::int64_t kMostStreamedKeys = 32768;
+
+/// The most keys that one query sees.
+std::int64_t reach_of(const ops::AttentionCall& a) {
+  return std::min(a.kv_len, a.left + a.right + 1);
+}
+
+}  // namespace
+
+LoopNest rope_rows(const ops::RopeCall& rope, const Tensor& out) {
+  const int last = out.rank() - 1;
+  Dims lookup;
+  while (lookup.size() < last) lookup.push_back(0);
+  lookup[-1] = 1;
+  if (rope.positions.rank() == 2) lookup[0] = rope.positions.strides()[0];
+  return {without_axis(out.shape(), last),
+          {without_axis(out.strides(), last), without_axis(rope.x.strides(), last), lookup}};
+}
+
+std::int64_t tile_count(const ops::AttentionCall& a, std::int64_t rows) {
+  return a.batch * a.kv_heads * ceil_div(packed_rows(a), rows);
+}
+
+bool attention_aligned(const experimental::Call& call, std::int64_t run) {
+  const std::array operands{&call.input(0), &call.input(1), &call.input(2), &call.output()};
+  return std::ranges::all_of(operands, [run](const Tensor* x) {
+    const auto bytes = std::min<std::int64_t>(run * static_cast<int>(size_of(x->dtype())), 16);
+    return x->shape()[-1] % run == 0 && (!has_dense_rows(*x) || rows_aligned(*x, bytes));
+  });
+}
+
+experimental::Decline too_small_for_matrices(const ops::AttentionCall& a) {
+  const bool small = packed_rows(a) <= 8 && tile_count(a, 8) * reach_of(a) <= kMostStreamedKeys;
+  return small ? "few queries over a short cache end sooner on the plain cores" : nullptr;
+}
+
+MatrixTiling::MatrixTiling(const ops::AttentionCall& a, std::int64_t rows, std::int64_t width,
+                           std::int64_t resident)
+    : tiles(tile_count(a, rows)),
+      splits(std::clamp<std::int64_t>(
+          std::min(resident / std::max<std::int64_t>(tiles, 1), reach_of(a) / kLeastSplitKeys), 1,
+          64)),
+      states{splits == 1 ? 0 : tiles * splits, std::min(rows, packed_rows(a)), width + 4} {}
+
+void add_attention_forms(experimental::Table& table, experimental::Kernel row,
+                         const std::function<bool(const experimental::Signature&)>& takes) {
+  for (const char* name : ops::kAttentionNames) {
+    row.op = name;
+    add_rows(table, row, takes);
+  }
+}
+
+}  // namespace stoker::gpu

@@ -1,0 +1,54 @@
+// How both GPU backends cut up attention and rope.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "backends/gpu/fault.hpp"
+#include "core/loop_nest.hpp"
+#include "ops/attention.hpp"
+#include "stoker/experimental/table.hpp"
+
+namespace stoker::gpu {
+
+/// Over the rows of rope: in the output, in x, and in the positions or else the tables.
+LoopNest rope_rows(const ops::RopeCall& rope, const Tensor& out);
+
+/// The query rows that share a key head.
+inline std::int64_t packed_rows(const ops::AttentionCall& a) {
+  return a.queries * (a.heads / a.kv_heads);
+}
+/// Of `rows` packed rows each, in the whole call.
+std::int64_t tile_count(const ops::AttentionCall& a, std::int64_t rows);
+
+inline bool is_biased(const ops::AttentionCall& a) {
+  return a.softcap > 0 || a.slopes.defined() || a.mask.defined();
+}
+inline Fault fault_of(const ops::AttentionCall& a) {
+  return a.is_paged() ? Fault::paged_attention : Fault::attention;
+}
+
+/// Whether q, k, v and the output come in aligned runs of `run` elements, after any dense copy.
+bool attention_aligned(const experimental::Call& call, std::int64_t run);
+
+/// Why a call is better off without the matrix units.
+experimental::Decline too_small_for_matrices(const ops::AttentionCall& a);
+
+/// How a kernel on the matrix units cuts a call. Where the tiles are too few to fill the GPU, their
+/// keys are split too, and each split leaves a state for each of its rows in the workspace: the
+/// weighted sums, then a run of four that begins with the softmax's origin and its total.
+struct MatrixTiling {
+  /// `resident` workgroups fit on the GPU at once. `width` is the padded size of a value.
+  MatrixTiling(const ops::AttentionCall& a, std::int64_t rows, std::int64_t width,
+               std::int64_t resident);
+
+  std::int64_t tiles;
+  std::int64_t splits;
+  Dims states;  ///< Of f32.
+};
+
+/// Adds `row` for each form of attention.
+void add_attention_forms(experimental::Table& table, experimental::Kernel row,
+                         const std::function<bool(const experimental::Signature&)>& takes = {});
+
+}  // namespace stoker::gpu

@@ -1,0 +1,376 @@
+// Attention over a cache of halves, on cooperative matrices of BAND rows and SIDE columns. A
+// subgroup owns a band of rows, and the workgroup stages KEYS keys at a time. Head sizes are padded
+// with zeros to DEPTH and to VALUE_RUNS runs of four. With two TERMS, f32 queries and the weights go
+// in as the sum of two halves.
+//
+// Vulkan does not say which elements of a matrix a thread holds. The shader finds out, by loading a
+// matrix whose elements are their own places, and so keeps the softmax in registers. With
+// SAME_LAYOUT the host expects a thread to hold the same elements of `Sums` and of `Left`, which spares
+// the weights a trip through shared memory. Should that be wrong, the rows are summed again, slowly.
+#include "attention_splits.glsl"
+
+#define Left coopmat<float16_t, gl_ScopeSubgroup, BAND, SIDE, gl_MatrixUseA>
+#define Right coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB>
+#define Sums coopmat<float, gl_ScopeSubgroup, BAND, SIDE, gl_MatrixUseAccumulator>
+// Until it is multiplied, a bf16 matrix is kept as an f16 one with the same bits.
+#if HOLDS_BF16
+spirv_instruction(id = 124) coopmat<bfloat16_t, gl_ScopeSubgroup, BAND, SIDE, gl_MatrixUseA> as_left(Left bits);
+spirv_instruction(id = 124) coopmat<bfloat16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB> as_right(Right bits);
+#define MULTIPLY_ADD(a, b, c) coopMatMulAdd(as_left(a), as_right(b), c)
+#else
+#define MULTIPLY_ADD coopMatMulAdd
+#endif
+#define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
+
+const int KEY_BLOCKS = KEYS / SIDE;
+const int DEPTH_BLOCKS = DEPTH / SIDE;
+const int VALUE_BLOCKS = 4 * VALUE_RUNS / SIDE;
+// In runs of 16 bytes. The padding spreads a matrix's rows over all banks.
+const int KEY_PITCH = DEPTH / 8 + 1;
+const int VALUE_PITCH = VALUE_RUNS / 2 + 1;
+const int TERM_PITCH = TERMS * SIDE / 4 + 2;  // In runs of four.
+// The threads that fetch one key, and the runs that each takes of it and of its value.
+const int TEAM = max(THREADS / KEYS, 8);
+const int PASSES = KEYS * TEAM / THREADS;
+const int KEY_LOADS = (DEPTH / 8 + TEAM - 1) / TEAM;
+const int VALUE_LOADS = (VALUE_RUNS / 2 + TEAM - 1) / TEAM;
+
+// Scores count in this unit. Where that is ln 2, weights take one multiplication less; a bias may
+// be too large for it.
+const float UNIT = BIASED == 1 ? 1.0 : 0.693147181;
+// A row's origin follows its maximum only once that is this far ahead, which is seldom. Weights stay
+// below 256.
+const float SLACK = 5.5 / UNIT;
+
+shared uvec4 keys[max(KEYS * KEY_PITCH, ROWS * SIDE / 4)];  // At the end, each subgroup's results.
+shared uvec4 values[KEYS * VALUE_PITCH];
+shared f16vec4 terms[ROWS * TERM_PITCH];  // The bits of each subgroup's next left operand.
+shared float places[BAND * SIDE];
+shared uint half_places[BAND * SIDE / 2];
+shared int peaks[ROWS];  // Of the scores, as `ordered` has them.
+shared uint magnitudes[ROWS];  // The bits of each query's largest element.
+
+#define FIRST_ROW (int(gl_SubgroupID) * BAND)
+
+Left queries[DEPTH_BLOCKS * TERMS];
+Left weights[KEY_BLOCKS * TERMS];
+Sums scores[KEY_BLOCKS];
+Sums sums[VALUE_BLOCKS];
+Sums origins;  // Each element has its row's.
+Sums totals;  // A row's total is the sum of its elements.
+Sums levels;  // What undoes the scaling of each row's query.
+// The next keys wait in registers while these are used, and the table is read further ahead yet.
+uvec4 next_keys[PASSES * KEY_LOADS];
+uvec4 next_values[PASSES * VALUE_LOADS];
+ivec2 slots[PASSES];
+
+Sums sum_places() {
+  Sums result;
+  coopMatLoad(result, places, 0, SIDE, gl_CooperativeMatrixLayoutRowMajor);
+  return result;
+}
+Left left_places() {
+  Left result;
+  coopMatLoad(result, half_places, 0, SIDE / 2, gl_CooperativeMatrixLayoutRowMajor);
+  return result;
+}
+int row_at(float place) { return FIRST_ROW + int(uint(place) / SIDE); }
+int column_at(float place) { return int(uint(place) % SIDE); }
+
+// Its own inverse. Integers in this form compare as the floats do.
+int ordered(int bits) { return bits < 0 ? bits ^ 0x7fffffff : bits; }
+float weight_at(float difference) { return BIASED == 1 ? exp(difference) : exp2(difference); }
+
+// A power of two that brings an f32 row to the middle of f16's range.
+float leveller(int row) {
+  return TERMS == 1 ? 1.0 : uintBitsToFloat(uint(127 + min(135 - int(magnitudes[row] >> 23), 100)) << 23);
+}
+
+// On the bits, since a compiler may drop a conversion to a half and back.
+float first_term(float whole) {
+  const uint dropped = HOLDS_BF16 == 0 ? 0x1fffu : 0xffffu;
+  return TERMS == 1 ? whole : uintBitsToFloat(floatBitsToUint(whole) + (dropped + 1) / 2 & ~dropped);
+}
+
+// The bits of the half that stands for a term, as an f16 whichever the half is.
+float16_t term_of(float whole, int term) {
+  const float part = term == 0 ? first_term(whole) : whole - first_term(whole);
+  return HOLDS_BF16 == 0 ? float16_t(part) : unpackFloat2x16(floatBitsToUint(part) + 0x8000u).y;
+}
+
+Left load_term(int term) {
+  Left result;
+  coopMatLoad(result, terms, FIRST_ROW * TERM_PITCH + term * SIDE / 4, TERM_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+  return result;
+}
+
+// A run of eight halves, or zeros from `width` on.
+uvec4 read_halves(Operand row, int first, int width) {
+  return first < width ? Bits128(row.address + 2 * first).value : uvec4(0);
+}
+
+int fetched_key(int pass) { return pass * (THREADS / TEAM) + THREAD / TEAM; }
+int fetched_run(int n) { return n * TEAM + THREAD % TEAM; }
+
+void find_slots(int base, int end) {
+  EACH(pass, PASSES) slots[pass] = slot_of(base + fetched_key(pass), base + fetched_key(pass) < end);
+}
+
+void fetch() {
+  EACH(pass, PASSES) {
+    const Operand key = CACHED(K, args.k_strides, slots[pass]);
+    const Operand value = CACHED(V, args.v_strides, slots[pass]);
+    const ivec2 widths = is_live(slots[pass]) ? ivec2(args.depth, args.value_depth) : ivec2(0);
+    EACH(n, KEY_LOADS) next_keys[pass * KEY_LOADS + n] = read_halves(key, 8 * fetched_run(n), widths.x);
+    EACH(n, VALUE_LOADS) next_values[pass * VALUE_LOADS + n] = read_halves(value, 8 * fetched_run(n), widths.y);
+  }
+}
+
+void stage() {
+  EACH(pass, PASSES) {
+    EACH(n, KEY_LOADS) {
+      if (DEPTH / 8 % TEAM != 0 && fetched_run(n) >= DEPTH / 8) continue;
+      keys[fetched_key(pass) * KEY_PITCH + fetched_run(n)] = next_keys[pass * KEY_LOADS + n];
+    }
+    EACH(n, VALUE_LOADS) {
+      if (VALUE_RUNS / 2 % TEAM != 0 && fetched_run(n) >= VALUE_RUNS / 2) continue;
+      values[fetched_key(pass) * VALUE_PITCH + fetched_run(n)] = next_values[pass * VALUE_LOADS + n];
+    }
+  }
+}
+
+void begin_tables() {
+  for (int i = THREAD; i < BAND * SIDE / 2; i += THREADS) {
+    places[2 * i] = 2 * i;
+    places[2 * i + 1] = 2 * i + 1;
+    half_places[i] = packHalf2x16(vec2(2 * i, 2 * i + 1));
+  }
+  if (THREAD < ROWS) {
+    peaks[THREAD] = ordered(floatBitsToInt(-INFINITY));
+    magnitudes[THREAD] = 0;
+  }
+  barrier();
+}
+
+// The threads of a subgroup share a matrix in runs of four.
+const int RUNS_EACH = (BAND * SIDE / 4 + SUBGROUP - 1) / SUBGROUP;
+int own_run(int n) { return (n * SUBGROUP + int(gl_SubgroupInvocationID)) % (BAND * SIDE / 4); }
+int row_of_run(int n) { return FIRST_ROW + own_run(n) / (SIDE / 4); }
+int column_of_run(int n, int block) { return block * SIDE + own_run(n) % (SIDE / 4) * 4; }
+
+void load_queries() {
+  vec4 runs[DEPTH_BLOCKS * RUNS_EACH];
+  EACH(n, RUNS_EACH) {
+    const Operand query = ROW_OF(Q, args.q_strides, row_of_run(n));
+    vec4 largest = vec4(0);
+    EACH(block, DEPTH_BLOCKS) {
+      runs[block * RUNS_EACH + n] = read_run(query, column_of_run(n, block), args.depth, 1);
+      largest = max(largest, abs(runs[block * RUNS_EACH + n]));
+    }
+    const float magnitude = max(max(largest.x, largest.y), max(largest.z, largest.w));
+    if (TERMS == 2) atomicMax(magnitudes[row_of_run(n)], floatBitsToUint(magnitude) & 0x7fffffffu);
+  }
+  EACH(block, DEPTH_BLOCKS) {
+    subgroupBarrier();
+    EACH(n, RUNS_EACH) EACH(term, TERMS) {
+      const vec4 run = runs[block * RUNS_EACH + n] * leveller(row_of_run(n));
+      terms[row_of_run(n) * TERM_PITCH + column_of_run(n, term) / 4] =
+          f16vec4(term_of(run.x, term), term_of(run.y, term), term_of(run.z, term), term_of(run.w, term));
+    }
+    subgroupBarrier();
+    EACH(term, TERMS) queries[block * TERMS + term] = load_term(term);
+  }
+}
+
+void begin_rows() {
+  const Sums where = sum_places();
+  EACH(i, where.length()) levels[i] = 1 / leveller(row_at(where[i]));
+  origins = Sums(-INFINITY);
+  totals = Sums(0.0);
+  EACH(block, VALUE_BLOCKS) sums[block] = Sums(0.0);
+}
+
+void multiply_keys() {
+  EACH(j, KEY_BLOCKS) scores[j] = Sums(0.0);
+  EACH(block, DEPTH_BLOCKS) EACH(j, KEY_BLOCKS) {
+    Right b;
+    coopMatLoad(b, keys, j * SIDE * KEY_PITCH + block * SIDE / 8, KEY_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
+    EACH(term, TERMS) scores[j] = MULTIPLY_ADD(queries[block * TERMS + term], b, scores[j]);
+  }
+}
+
+void score_products(int first_key, bool at_edge) {
+  EACH(j, KEY_BLOCKS) EACH(i, origins.length()) {
+    precise float score = scores[j][i] * ((TERMS == 2 ? levels[i] : 1) * (BIASED == 1 ? 1 : args.scale / UNIT));
+    scores[j][i] = score;
+  }
+  if (BIASED == 0 && !at_edge) return;
+  const Sums where = sum_places();
+  EACH(i, where.length()) {
+    const int row = row_at(where[i]);
+    const ivec2 window = window_of(row);
+    EACH(j, KEY_BLOCKS) {
+      const int key = first_key + j * SIDE + column_at(where[i]);
+      scores[j][i] = !holds(window, key) ? -INFINITY : BIASED == 1 ? score_of(scores[j][i], row, key) : scores[j][i];
+    }
+  }
+}
+
+void raise_origins() {
+  Sums highest = scores[0];
+  bool raise = false;
+  EACH(i, highest.length()) {
+    // Whether or not `max` passes over NaN, that reaches the result through its weight.
+    EACH(j, KEY_BLOCKS) highest[i] = max(highest[i], scores[j][i]);
+    raise = raise || highest[i] > origins[i] + SLACK;
+  }
+  if (!subgroupAny(raise)) return;
+  const Sums where = sum_places();
+  EACH(i, where.length()) atomicMax(peaks[row_at(where[i])], ordered(floatBitsToInt(highest[i])));
+  subgroupBarrier();
+  EACH(i, where.length()) {
+    const float peak = intBitsToFloat(ordered(peaks[row_at(where[i])]));
+    const float shrink = weight_at(origins[i] - reference_point(peak));
+    origins[i] = peak;
+    totals[i] *= shrink;
+    EACH(block, VALUE_BLOCKS) sums[block][i] *= shrink;
+  }
+}
+
+void weigh_scores() {
+  EACH(i, origins.length()) {
+    const float origin = reference_point(origins[i]);
+    EACH(j, KEY_BLOCKS) {
+      scores[j][i] = weight_at(scores[j][i] - origin);
+      totals[i] += scores[j][i];
+    }
+  }
+  if (SAME_LAYOUT == 1) {
+    EACH(j, KEY_BLOCKS) EACH(i, origins.length()) EACH(term, TERMS) {
+      weights[j * TERMS + term][i] = term_of(scores[j][i], term);
+    }
+    return;
+  }
+  const Sums where = sum_places();
+  EACH(j, KEY_BLOCKS) {
+    subgroupBarrier();
+    EACH(i, where.length()) EACH(term, TERMS) {
+      const int column = term * SIDE + column_at(where[i]);
+      terms[row_at(where[i]) * TERM_PITCH + column / 4][column % 4] = term_of(scores[j][i], term);
+    }
+    subgroupBarrier();
+    EACH(term, TERMS) weights[j * TERMS + term] = load_term(term);
+  }
+}
+
+void multiply_values() {
+  EACH(block, VALUE_BLOCKS) {
+    // Matrix units truncate as they add, so for f32 each tile starts from zero.
+    Sums sum = Sums(0.0);
+    if (TERMS == 1) sum = sums[block];
+    EACH(j, KEY_BLOCKS) {
+      Right b;
+      coopMatLoad(b, values, j * SIDE * VALUE_PITCH + block * SIDE / 8, VALUE_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+      EACH(term, TERMS) sum = MULTIPLY_ADD(weights[j * TERMS + term], b, sum);
+    }
+    if (TERMS == 2) sum += sums[block];
+    sums[block] = sum;
+  }
+}
+
+// A hidden value that is not finite spoils a product, though its weight is 0. This sums one run of
+// a row again, over the visible keys alone.
+vec4 repaired(int row, int column, ivec2 own, float origin) {
+  const ivec2 window = window_of(row);
+  vec4 sum = vec4(0);
+  for (int key = max(window.x, own.x); key < min(window.y, own.y); ++key) {
+    const ivec2 slot = slot_of(key, true);
+    if (!is_live(slot)) continue;
+    float product = 0;
+    [[dont_unroll]] for (int d = 0; d < args.depth; d += 4) {
+      product += dot(read_run(ROW_OF(Q, args.q_strides, row), d, args.depth, 1),
+                     read_run(CACHED(K, args.k_strides, slot), d, args.depth, 1));
+    }
+    const float score = score_of(product, row, key);
+    if (score == -INFINITY) continue;
+    sum += exp(score - origin) * read_run(CACHED(V, args.v_strides, slot), column, args.value_depth, 1);
+  }
+  return sum;
+}
+
+void show(Sums matrix) {
+  subgroupBarrier();
+  coopMatStore(matrix, keys, FIRST_ROW * SIDE / 4, SIDE / 4, gl_CooperativeMatrixLayoutRowMajor);
+  subgroupBarrier();
+}
+
+bool layouts_agree() {
+  const Sums where = sum_places();
+  const Left left_where = left_places();
+  bool agree = left_where.length() == where.length();
+  EACH(i, where.length()) agree = agree && float(left_where[i]) == where[i];
+  return subgroupAll(agree);
+}
+
+void write_rows(ivec2 own) {
+  float total[RUNS_EACH];
+  uint spoilt[RUNS_EACH];  // A bit for each block.
+  const bool misled = SAME_LAYOUT == 1 && !layouts_agree();
+  show(totals);
+  EACH(n, RUNS_EACH) {
+    vec4 parts = vec4(0);
+    EACH(run, SIDE / 4) parts += uintBitsToFloat(keys[row_of_run(n) * SIDE / 4 + run]);
+    total[n] = (parts.x + parts.y) + (parts.z + parts.w);
+    spoilt[n] = 0;
+  }
+#define ORIGIN(n) (intBitsToFloat(ordered(peaks[row_of_run(n)])) * UNIT)
+  EACH(block, VALUE_BLOCKS) {
+    show(sums[block]);
+    EACH(n, RUNS_EACH) {
+      if (row_of_run(n) >= rows) continue;
+      const vec4 sum = uintBitsToFloat(keys[FIRST_ROW * SIDE / 4 + own_run(n)]);
+      if (misled || any(equal(floatBitsToUint(sum) & 0x7f800000u, uvec4(0x7f800000u)))) spoilt[n] |= 1u << block;
+      finish_run(row_of_run(n), column_of_run(n, block) / 4, sum, ORIGIN(n), total[n]);
+    }
+  }
+  EACH(n, RUNS_EACH) {
+    for (; spoilt[n] != 0 && !isnan(total[n]); spoilt[n] &= spoilt[n] - 1) {
+      const int column = column_of_run(n, findLSB(spoilt[n]));
+      finish_run(row_of_run(n), column / 4, repaired(row_of_run(n), column, own, ORIGIN(n)), ORIGIN(n), total[n]);
+    }
+  }
+}
+
+void main() {
+  find_tile(TILE);
+  const ivec2 window = tile_window();
+  const ivec2 own = take_share(window, window.x, KEYS, 256);
+  if (SPLIT >= splits) return;
+  find_slots(own.x, own.y);
+  fetch();
+  find_slots(own.x + KEYS, own.y);
+  begin_tables();
+  const bool has_rows = FIRST_ROW < rows;
+  if (has_rows) load_queries();
+  begin_rows();
+  // All rows of the band see these.
+  const ivec2 inner = ivec2(window_of(FIRST_ROW + BAND - 1).x, min(window_of(FIRST_ROW).y, window_of(FIRST_ROW + BAND - 1).y));
+  const ivec2 outer = window_between(FIRST_ROW, FIRST_ROW + BAND - 1);
+
+  FOR_EACH_ROUND(base, own, KEYS) {
+    stage();
+    barrier();
+    fetch();
+    find_slots(base + 2 * KEYS, own.y);
+    if (has_rows && base < outer.y && base + KEYS > outer.x) {
+      multiply_keys();
+      score_products(base, base < inner.x || base + KEYS > inner.y);
+      raise_origins();
+      weigh_scores();
+      multiply_values();
+    }
+    barrier();
+  }
+  if (has_rows) write_rows(own);
+  merge_splits();
+}
