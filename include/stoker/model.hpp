@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -68,6 +69,8 @@ struct GenerateOptions {
   /// Gets the text as it grows, always in whole UTF-8 characters. It may throw to end the call,
   /// but must not run this model.
   std::function<void(std::string_view)> on_text{};
+  /// The same with the prompt's index, which a list of prompts takes in place of `on_text`.
+  std::function<void(std::size_t, std::string_view)> on_prompt_text{};
 };
 
 struct Generation {
@@ -107,6 +110,12 @@ class Model {
   /// Starts a new sequence with `prompt` and continues it.
   Generation generate(std::span<const Token> prompt, const GenerateOptions& options = {});
   Generation generate(std::string_view prompt, const GenerateOptions& options = {});
+  /// Continues prompts of any lengths together, which is faster than one by one, and empties the
+  /// cache. Prompt i draws as it would alone with the seed `seed + i`.
+  std::vector<Generation> generate(std::span<const std::vector<Token>> prompts,
+                                   const GenerateOptions& options = {});
+  std::vector<Generation> generate(std::span<const std::string> prompts,
+                                   const GenerateOptions& options = {});
 
   /// Empties the cache.
   void reset();

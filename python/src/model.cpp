@@ -51,21 +51,41 @@ Tokens encode_chat(const Model& self,
   return self.encode_chat(messages);
 }
 
-std::string generate(Model& self, const std::variant<std::string, Tokens>& prompt,
-                     std::int64_t max_tokens, double temperature, std::int64_t top_k, double top_p,
-                     std::uint64_t seed, const std::optional<nb::callable>& on_text) {
-  const GenerateOptions options = {.max_tokens = max_tokens,
-                                   .temperature = temperature,
-                                   .top_k = top_k,
-                                   .top_p = top_p,
-                                   .seed = seed,
-                                   .on_text = [&on_text](std::string_view text) {
-                                     const nb::gil_scoped_acquire locked;
-                                     check_signals();
-                                     if (on_text) (*on_text)(text);
-                                   }};
+using Prompt = std::variant<std::string, Tokens>;
+
+std::vector<std::string> generate_all(Model& self, const std::vector<Prompt>& prompts,
+                                      const GenerateOptions& options) {
+  std::vector<Tokens> encoded;
+  for (const Prompt& prompt : prompts) {
+    const auto* text = std::get_if<std::string>(&prompt);
+    encoded.push_back(text ? self.encode(*text) : std::get<Tokens>(prompt));
+  }
+  std::vector<std::string> texts;
+  for (const Generation& result : self.generate(encoded, options)) texts.push_back(result.text);
+  return texts;
+}
+
+/// An empty list counts as one of prompts.
+std::variant<std::string, std::vector<std::string>> generate(
+    Model& self, const std::variant<std::string, std::vector<Prompt>, Tokens>& text,
+    std::int64_t max_tokens, double temperature, std::int64_t top_k, double top_p,
+    std::uint64_t seed, const std::optional<nb::callable>& on_text) {
+  const auto* list = std::get_if<std::vector<Prompt>>(&text);
+  const GenerateOptions options = {
+      .max_tokens = max_tokens,
+      .temperature = temperature,
+      .top_k = top_k,
+      .top_p = top_p,
+      .seed = seed,
+      .on_prompt_text = [&](std::size_t index, std::string_view piece) {
+        const nb::gil_scoped_acquire locked;
+        check_signals();
+        if (on_text) list ? (*on_text)(index, piece) : (*on_text)(piece);
+      }};
   const nb::gil_scoped_release unlocked;
-  return std::visit([&](const auto& start) { return self.generate(start, options).text; }, prompt);
+  if (list) return generate_all(self, *list, options);
+  if (const auto* ids = std::get_if<Tokens>(&text)) return self.generate(*ids, options).text;
+  return self.generate(std::get<std::string>(text), options).text;
 }
 
 }  // namespace
@@ -89,7 +109,9 @@ void bind_model(nb::module_& module) {
       .def("generate", generate, "text"_a, "max_tokens"_a = defaults.max_tokens,
            "temperature"_a = defaults.temperature, nb::kw_only(), "top_k"_a = defaults.top_k,
            "top_p"_a = defaults.top_p, "seed"_a = defaults.seed, "on_text"_a = nb::none(),
-           "What follows `text`, which may also be tokens. `on_text` gets it piece by piece.");
+           "What follows `text`, which may also be tokens. `on_text` gets it piece by piece.\n"
+           "A list of prompts is decoded together and gives a list; `on_text` then gets each piece "
+           "after its prompt's index.");
 }
 
 }  // namespace stoker::python

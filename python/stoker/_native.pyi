@@ -1,6 +1,6 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, overload
 
 from numpy.typing import NDArray
 
@@ -75,6 +75,7 @@ class Model:
     def encode_chat(self, messages: Sequence[Mapping[str, str]]) -> list[int]: ...
     def decode(self, ids: Sequence[int]) -> str: ...
     def logits(self, ids: Sequence[int]) -> Tensor: ...
+    @overload
     def generate(
         self,
         text: str | Sequence[int],
@@ -86,6 +87,18 @@ class Model:
         seed: int = 0,
         on_text: Callable[[str], object] | None = None,
     ) -> str: ...
+    @overload
+    def generate(
+        self,
+        text: list[str] | Sequence[Sequence[int]],
+        max_tokens: int = 64,
+        temperature: float = 0,
+        *,
+        top_k: int = 0,
+        top_p: float = 1,
+        seed: int = 0,
+        on_text: Callable[[int, str], object] | None = None,
+    ) -> list[str]: ...
 
 def devices() -> list[str]: ...
 def synchronize(device: str) -> None: ...

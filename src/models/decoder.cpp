@@ -19,6 +19,11 @@ Tensor by_head(const Tensor& x, std::int64_t head_size) {
   return x.reshape({1, x.shape()[0], -1, head_size}).transpose(1, 2);
 }
 
+/// A token sees itself, and `window - 1` before it.
+std::optional<std::int64_t> reach_of(std::optional<std::int64_t> window) {
+  return window ? std::optional(*window - 1) : std::nullopt;
+}
+
 }  // namespace
 
 Decoder::Decoder(Config config, Weights weights, DType activations, std::int64_t context,
@@ -31,11 +36,18 @@ Decoder::Decoder(Config config, Weights weights, DType activations, std::int64_t
 }
 
 Runner Decoder::make_runner(DType kv_dtype, std::int64_t longest_step) const {
-  return {[this, buffers = make_buffers(kv_dtype, longest_step)](
-              const Step& step, const Tensor& logits) { forward(step, buffers, logits); }};
+  return runner_over({1, 2 * config_.kv_heads, context_, config_.head_size}, kv_dtype,
+                     longest_step);
 }
 
-Buffers Decoder::make_buffers(DType kv_dtype, std::int64_t longest_step) const {
+std::optional<Runner> Decoder::make_paged_runner(DType kv_dtype, std::int64_t longest_step,
+                                                 std::int64_t pages) const {
+  return runner_over({pages, kPageSize, 2 * config_.kv_heads, config_.head_size}, kv_dtype,
+                     longest_step);
+}
+
+Runner Decoder::runner_over(const Dims& cache_shape, DType kv_dtype,
+                            std::int64_t longest_step) const {
   const auto matrix = [&](DType dtype, std::int64_t columns) {
     return Tensor::empty(device(), dtype, {longest_step, columns});
   };
@@ -47,11 +59,11 @@ Buffers Decoder::make_buffers(DType kv_dtype, std::int64_t longest_step) const {
                   .attended = matrix(attention_dtype, config_.heads * config_.head_size),
                   .mlp_input = matrix(activations_, layer.mlp_input.outputs()),
                   .update = matrix(activations_, config_.width)};
-  const Dims cache_shape{1, 2 * config_.kv_heads, context_, config_.head_size};
   while (buffers.caches.size() < weights_.layers.size()) {
     buffers.caches.push_back(Tensor::empty(device(), kv_dtype, cache_shape));
   }
-  return buffers;
+  return {
+      [this, buffers](const Step& step, const Tensor& logits) { forward(step, buffers, logits); }};
 }
 
 void Decoder::forward(const Step& step, const Buffers& buffers, const Tensor& logits) const {
@@ -104,7 +116,6 @@ Tensor Decoder::attend(std::size_t index, const Tensor& x, const Step& step, con
   const Layer& layer = weights_.layers[index];
   const std::int64_t heads = config_.heads;
   const std::int64_t kv_heads = config_.kv_heads;
-  const Tensor& cache = buffers.caches[index];
   const Tensor out = buffers.attended.slice(0, 0, rows);
   const Tensor qkv =
       by_head(as(out.dtype(), layer.qkv(x, buffers.qkv, contract_)), config_.head_size);
@@ -120,15 +131,41 @@ Tensor Decoder::attend(std::size_t index, const Tensor& x, const Step& step, con
     rope_into(turned, turned, cos_, sin_,
               {.interleaved = config_.rope->interleaved, .positions = step.positions}, contract_);
   }
+  if (step.table.defined()) {
+    attend_in_pages(index, qkv, step, buffers.caches[index], by_head(out, config_.head_size));
+  } else {
+    attend_in_place(index, qkv, step, buffers.caches[index], by_head(out, config_.head_size));
+  }
+  return as(activations_, out);
+}
+
+void Decoder::attend_in_place(std::size_t index, const Tensor& qkv, const Step& step,
+                              const Tensor& cache, const Tensor& out) const {
+  const std::int64_t kv_heads = config_.kv_heads;
   cache_write_at(cache, last(qkv, 1, 2 * kv_heads), step.positions.slice(0, 0, 1),
                  {.dim = 2, .convert = qkv.dtype() != cache.dtype()}, contract_);
-
   const auto& [scale, window] = config_.layers[index];
-  AttentionOptions options{.scale = scale, .causal = true, .kv_len = step.length};
-  if (window) options.window_left = *window - 1;
-  attention_into(by_head(out, config_.head_size), last(queries, 2, rows),
-                 cache.slice(1, 0, kv_heads), last(cache, 1, kv_heads), options, contract_);
-  return as(activations_, out);
+  attention_into(
+      out, last(qkv.slice(1, 0, config_.heads), 2, out.shape()[2]), cache.slice(1, 0, kv_heads),
+      last(cache, 1, kv_heads),
+      {.scale = scale, .causal = true, .window_left = reach_of(window), .kv_len = step.length},
+      contract_);
+}
+
+void Decoder::attend_in_pages(std::size_t index, const Tensor& qkv, const Step& step,
+                              const Tensor& cache, const Tensor& out) const {
+  const std::int64_t kv_heads = config_.kv_heads;
+  const Tensor fresh = last(qkv, 1, 2 * kv_heads).transpose(1, 2);
+  paged_cache_write(cache, fresh.reshape({-1, 2 * kv_heads, config_.head_size}), step.slots,
+                    {.convert = qkv.dtype() != cache.dtype()}, contract_);
+  const auto by_sequence = [&](const Tensor& heads) {
+    return step.length.numel() == 1 ? heads : heads.transpose(0, 2);
+  };
+  const auto& [scale, window] = config_.layers[index];
+  paged_attention_into(by_sequence(out),
+                       by_sequence(last(qkv.slice(1, 0, config_.heads), 2, out.shape()[2])),
+                       cache.slice(2, 0, kv_heads), last(cache, 2, kv_heads), step.table,
+                       step.length, {.scale = scale, .window_left = reach_of(window)}, contract_);
 }
 
 Tensor Decoder::activate(const Tensor& x) const {

@@ -11,7 +11,8 @@ namespace stoker::models {
 /// The memory that passes write to by name. All layers and all plans share the matrices, which
 /// have a row for each token of the longest step.
 struct Buffers {
-  /// Each layer's keys and then its values, [1, 2 * kv heads, context, head size].
+  /// Each layer's keys and then its values, [1, 2 * kv heads, context, head size], or in pages
+  /// [pages, page size, 2 * kv heads, head size].
   std::vector<Tensor> caches;
   Tensor qkv;
   Tensor attended;
@@ -26,18 +27,25 @@ class Decoder final : public Network {
           const Contract& contract);
 
   [[nodiscard]] Runner make_runner(DType kv_dtype, std::int64_t longest_step) const override;
-  [[nodiscard]] Buffers make_buffers(DType kv_dtype, std::int64_t longest_step) const;
+  [[nodiscard]] std::optional<Runner> make_paged_runner(DType kv_dtype, std::int64_t longest_step,
+                                                        std::int64_t pages) const override;
 
   /// Adds the step to the caches, and writes the logits [R, vocabulary] of its last R tokens.
   void forward(const Step& step, const Buffers& buffers, const Tensor& logits) const;
 
  private:
+  [[nodiscard]] Runner runner_over(const Dims& cache_shape, DType kv_dtype,
+                                   std::int64_t longest_step) const;
   [[nodiscard]] Tensor embed(const Step& step) const;
   [[nodiscard]] Tensor normalize(const Tensor& x, const Norm& norm) const;
   [[nodiscard]] Tensor add_and_normalize(Tensor& residual, const Tensor& update,
                                          const Norm& norm) const;
   [[nodiscard]] Tensor attend(std::size_t index, const Tensor& x, const Step& step,
                               const Buffers& buffers, std::int64_t rows) const;
+  void attend_in_place(std::size_t index, const Tensor& qkv, const Step& step, const Tensor& cache,
+                       const Tensor& out) const;
+  void attend_in_pages(std::size_t index, const Tensor& qkv, const Step& step, const Tensor& cache,
+                       const Tensor& out) const;
   [[nodiscard]] Tensor activate(const Tensor& x) const;
   [[nodiscard]] Tensor as(DType dtype, const Tensor& x) const;
 

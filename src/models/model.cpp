@@ -188,6 +188,24 @@ Generation Model::generate(std::string_view prompt, const GenerateOptions& optio
   return generate(encode(prompt), options);
 }
 
+std::vector<Generation> Model::generate(std::span<const std::vector<Token>> prompts,
+                                        const GenerateOptions& options) {
+  const std::scoped_lock lock(state_->sequence_mutex);
+  return guarded("run the model", [&] {
+    std::vector<Generation> results =
+        models::generate_all(state_->sequence, state_->language, info(), prompts, options);
+    state_->sequence.clear();
+    return results;
+  });
+}
+
+std::vector<Generation> Model::generate(std::span<const std::string> prompts,
+                                        const GenerateOptions& options) {
+  std::vector<std::vector<Token>> encoded(prompts.size());
+  std::ranges::transform(prompts, encoded.begin(), std::bind_front(&Model::encode, this));
+  return generate(encoded, options);
+}
+
 void Model::reset() {
   const std::scoped_lock lock(state_->sequence_mutex);
   state_->sequence.clear();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "models/config.hpp"
@@ -9,12 +10,20 @@
 
 namespace stoker::models {
 
+/// The tokens that a page of a cache holds.
+inline constexpr std::int64_t kPageSize = 16;
+
 /// The tokens of one pass and their place in the sequence. All are on the device, so that one
 /// captured pass serves any tokens at any place.
 struct Step {
   Tensor tokens;     ///< [S]
   Tensor positions;  ///< [S], consecutive.
   Tensor length;     ///< [1]: of the sequence with these tokens.
+
+  // Over a paged cache, a step may instead hold one token of each of B sequences. Then `length` is
+  // [B], and the positions are any.
+  Tensor table = {};  ///< [B, T]: each sequence's pages.
+  Tensor slots = {};  ///< [S]: where in the cache each token goes.
 };
 
 /// A network's forward pass, with what it remembers of one sequence.
@@ -46,6 +55,13 @@ class Network {
 
   /// The network must outlive the runner.
   [[nodiscard]] virtual Runner make_runner(DType kv_dtype, std::int64_t longest_step) const = 0;
+  /// The same for sequences that share a cache of `pages`. Nothing if this kind of network has no
+  /// cache that pages could hold.
+  [[nodiscard]] virtual std::optional<Runner> make_paged_runner(DType /*kv_dtype*/,
+                                                                std::int64_t /*longest_step*/,
+                                                                std::int64_t /*pages*/) const {
+    return std::nullopt;
+  }
 
  protected:
   Config config_;

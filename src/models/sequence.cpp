@@ -8,16 +8,8 @@
 namespace stoker::models {
 namespace {
 
-/// Enough rows for a matmul to reach its peak. More would only take more temporary memory.
-constexpr std::size_t kChunk = 512;
 /// One for full chunks and one for a prompt's remainder. Each holds temporary memory of its own.
 constexpr std::size_t kPrefillPasses = 2;
-
-std::span<const Token> take_chunk(std::span<const Token>& tokens) {
-  const std::span<const Token> chunk = tokens.first(std::min(tokens.size(), kChunk));
-  tokens = tokens.subspan(chunk.size());
-  return chunk;
-}
 
 }  // namespace
 
@@ -44,7 +36,6 @@ Sequence::Sequence(const Network& network, DType kv_dtype)
       logits_(Tensor::empty(network.device(), DType::f32, {1, network.config().vocabulary})) {}
 
 const Tensor& Sequence::append(std::span<const Token> tokens) {
-  require(!tokens.empty(), "the prompt is empty; a model needs at least one token");
   admit(tokens);
   while (!tokens.empty()) {
     const std::span<const Token> chunk = take_chunk(tokens);
@@ -57,7 +48,7 @@ const Tensor& Sequence::append(std::span<const Token> tokens) {
 }
 
 Tensor Sequence::append_with_all_logits(std::span<const Token> tokens) {
-  admit(tokens);
+  if (!tokens.empty()) admit(tokens);
   Tensor logits =
       Tensor::empty(network_.device(), DType::f32, {std::ssize(tokens), logits_.numel()});
   for (std::int64_t row = 0; !tokens.empty();) {
@@ -72,10 +63,7 @@ Tensor Sequence::append_with_all_logits(std::span<const Token> tokens) {
 }
 
 void Sequence::admit(std::span<const Token> tokens) const {
-  require(std::ssize(tokens) <= room(),
-          "{} tokens do not fit in the context of {}; shorten the prompt or raise the context",
-          length_ + std::ssize(tokens), network_.context());
-  for (const Token token : tokens) check_token(token, network_.config().vocabulary);
+  check_prompt(network_, tokens, length_);
   if (length_ == 0) runner_.forget();
 }
 
@@ -95,6 +83,20 @@ const Sequence::Pass& Sequence::pass_for(std::int64_t tokens) {
     prefill_passes_.push_front(capture_pass(tokens));
   }
   return prefill_passes_.front();
+}
+
+std::span<const Token> take_chunk(std::span<const Token>& tokens) {
+  const std::span<const Token> chunk = tokens.first(std::min(tokens.size(), kChunk));
+  tokens = tokens.subspan(chunk.size());
+  return chunk;
+}
+
+void check_prompt(const Network& network, std::span<const Token> tokens, std::int64_t before) {
+  require(!tokens.empty(), "the prompt is empty; a model needs at least one token");
+  require(std::ssize(tokens) <= network.context() - before,
+          "{} tokens do not fit in the context of {}; shorten the prompt or raise the context",
+          before + std::ssize(tokens), network.context());
+  for (const Token token : tokens) check_token(token, network.config().vocabulary);
 }
 
 void check_token(Token token, std::int64_t vocabulary) {

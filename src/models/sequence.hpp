@@ -59,6 +59,14 @@ class Sequence {
   std::list<Pass> prefill_passes_;  ///< The most recently used first.
 };
 
+/// Enough rows for a matmul to reach its peak. More would only take more temporary memory.
+inline constexpr std::size_t kChunk = 512;
+
+/// Removes as many of `tokens` as one step takes, and gives them.
+std::span<const Token> take_chunk(std::span<const Token>& tokens);
+
+/// For tokens that follow `before` others.
+void check_prompt(const Network& network, std::span<const Token> tokens, std::int64_t before = 0);
 void check_token(Token token, std::int64_t vocabulary);
 
 }  // namespace stoker::models

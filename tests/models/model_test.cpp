@@ -146,6 +146,51 @@ TEST_F(TinyModel, SaysWhyItStopped) {
   EXPECT_EQ(ended.text, "");
 }
 
+TEST_F(TinyModel, ContinuesAListOfPromptsAsItDoesEachAlone) {
+  write("generation_config.json", R"({"eos_token_id": [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]})");
+  Model model = load({.contract = {.batch_invariant = true}, .context = 60});
+  // More than run at once, so that the later ones take the pages that others have left.
+  std::vector<std::string> prompts;
+  prompts.reserve(100);
+  for (int i = 0; i < 100; ++i)
+    prompts.emplace_back(1 + i * 7 % 60, static_cast<char>(' ' + i % 90));
+  for (const double temperature : {0.0, 9.0}) {
+    GenerateOptions options{.max_tokens = 20, .temperature = temperature, .seed = 3};
+    std::vector<std::string> streamed(prompts.size());
+    options.on_prompt_text = [&](std::size_t i, std::string_view piece) { streamed[i] += piece; };
+    const std::vector<Generation> together = model.generate(prompts, options);
+    options.on_prompt_text = {};
+    ASSERT_EQ(together.size(), prompts.size());
+    for (std::size_t i = 0; i < prompts.size(); ++i, ++options.seed) {
+      const Generation alone = model.generate(prompts[i], options);
+      EXPECT_THAT(together[i],
+                  FieldsAre(alone.text, alone.tokens, alone.stop, alone.prompt_tokens, Gt(0), _))
+          << i;
+      EXPECT_EQ(streamed[i], alone.text);
+    }
+    for (const Stop stop : {Stop::max_tokens, Stop::context_full, Stop::end_of_text}) {
+      EXPECT_TRUE(temperature == 0 || std::ranges::count(together, stop, &Generation::stop) > 0);
+    }
+  }
+}
+
+TEST_F(TinyModel, ChecksAWholeListBeforeItBegins) {
+  Model model = load({.context = 4});
+  using Texts = std::vector<std::string>;
+  const GenerateOptions silent{.on_prompt_text = [](auto, auto) { ADD_FAILURE(); }};
+  EXPECT_THAT([&] { model.generate(Texts{"a", "b", ""}, silent); },
+              fails(invalid_argument, "prompt 2: the prompt is empty"));
+  EXPECT_THAT([&] { model.generate(Texts{"a", "12345"}, silent); },
+              fails(invalid_argument, "prompt 1: 5 tokens do not fit"));
+  EXPECT_THAT([&] { model.generate(std::vector<Tokens>{{256}}); },
+              fails(out_of_range, "prompt 0: token id 256"));
+  EXPECT_THAT([&] { model.generate(Texts{"a"}, {.on_text = [](auto) {}}); },
+              fails(invalid_argument, "on_prompt_text"));
+  EXPECT_THAT(model.generate(Texts{}), IsEmpty());
+  EXPECT_THAT(model.generate(Texts{"a"}, {.max_tokens = 0}),
+              ElementsAre(Field(&Generation::tokens, IsEmpty())));
+}
+
 TEST_F(TinyModel, CarriesOnAfterACallbackThrows) {
   Model model = load();
   const Generation before = model.generate("abc");

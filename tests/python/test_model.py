@@ -49,6 +49,15 @@ def test_greedy_generation(saved, device, variant):
     assert actual == reference_continuation(reference, IDS[:9], 24)
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_list_of_prompts_is_decoded_together(saved, device, variant):
+    folder, _ = saved(variant)
+    model = stoker.Model(folder, device)
+    prompts = [random_ids(530)[-length:] for length in (9, 1, 530, 16, 33)]
+    alone = [model.generate(prompt, max_tokens=12) for prompt in prompts]
+    assert model.generate(prompts, max_tokens=12) == alone
+
+
 @pytest.mark.parametrize("variant", ["llama3", "mistral", "gpt2"])
 def test_prompts_of_several_chunks(saved, device, variant):
     folder, reference = saved(variant)

@@ -20,6 +20,17 @@ def test_text_streams_to_a_callback(model):
     assert "".join(pieces) == text
 
 
+def test_a_list_gives_a_list_and_streams_with_indices(model):
+    prompts, streamed = [PROMPT, model.encode("The capital of France is")], ["", ""]
+
+    def collect(index, piece):
+        streamed[index] += piece
+
+    texts = model.generate(prompts, max_tokens=5, on_text=collect)
+    assert texts == streamed == [model.generate(prompt, max_tokens=5) for prompt in prompts]
+    assert model.generate([]) == []
+
+
 def test_a_callback_can_end_the_call(model):
     def interrupt(_):
         raise KeyboardInterrupt
