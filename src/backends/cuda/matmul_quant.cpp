@@ -55,7 +55,8 @@ void run_nf4_matvec(const Call& call) {
                           : text("Nf4ByteProduct<{}>", p.x.dtype()),
       .shared_bytes_per_token = 0,
       .gathers = !in_words,
-      .group_bytes = 8};
+      .group_bytes = 8,
+      .rows = 4};
   launch_matvec(call, plan, {.weights = matrix, .tokens = p.m});
 }
 

@@ -29,7 +29,7 @@ void launch_matvec(const Call& call, const MatvecPlan& plan, MatvecArguments arg
 
   // One block of 512 threads a multiprocessor, with 8 loads a lane in flight, beat seven other
   // shapes on an H200. More blocks would each have to round x again.
-  const int rows = plan.gathers ? 1 : 2;
+  const int rows = plan.gathers ? 1 : plan.rows;
   const int steps = plan.gathers ? 1 : plan.group_bytes > 20 ? 2 : 4;
   const Index multiprocessors = device_of(call).gpu().multiprocessors();
   Grid grid{.blocks = std::min<Index>(ceil_div(args.weights.rows, rows), multiprocessors),

@@ -15,6 +15,7 @@ struct MatvecPlan {
   Index shared_bytes_per_token;  ///< For x.
   bool gathers;     ///< Its loads are byte by byte, so that one group at a time is enough.
   int group_bytes;  ///< What a lane loads at a time, which sets how many it holds.
+  int rows = 2;     ///< Of the weight, that share each load of x.
 };
 
 Decline matvec_declines(const MatvecPlan& plan);

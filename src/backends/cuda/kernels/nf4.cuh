@@ -27,7 +27,11 @@ class Nf4Product {
 
   void prepare(Index first_token, int /*tokens*/) {
     x_ = typed<X>(args_.x, first_token * args_.weights.groups * 8);
-    if (threadIdx.x < 16) book()[threadIdx.x] = quant::kNf4Book[threadIdx.x];
+    for (int i = threadIdx.x; i < 256 * kCopies; i += blockDim.x) {
+      const float low = quant::kNf4Book[i / kCopies % 16];
+      const float high = quant::kNf4Book[i / kCopies / 16];
+      pairs()[i] = kLowFirst ? float2{low, high} : float2{high, low};
+    }
     __syncthreads();
   }
 
@@ -36,20 +40,23 @@ class Nf4Product {
   }
 
   static float accumulate(const Weights& w, const Activations& x, float sum) {
-    // Each byte of these is an entry's offset in the book.
-    const u32 offsets[2] = {w.codes << 2 & 0x3c3c3c3c, w.codes >> 2 & 0x3c3c3c3c};
+    const u32 own = threadIdx.x % kCopies * sizeof(float2);
     float dot = 0;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const u32 offset = __byte_perm(offsets[i % 2 ^ !kLowFirst], 0, 0x4440 + i / 2);
-      dot = fmaf(*typed<float>(typed<u8>(book()) + offset), x[i], dot);
+    for (int i = 0; i < 4; ++i) {
+      const u32 offset = ((i == 0 ? w.codes << 7 : w.codes >> (8 * i - 7)) & 0x7f80) | own;
+      const float2 pair = *typed<float2>(typed<u8>(pairs()) + offset);
+      dot = fmaf(pair.y, x[2 * i + 1], fmaf(pair.x, x[2 * i], dot));
     }
     return fmaf(dot, w.scale, sum);
   }
 
  private:
-  static float* book() {
-    __shared__ float entries[16];
+  static constexpr int kCopies = 16;
+
+  /// The two entries of each byte, in a copy for each lane of a half warp, which meet in no bank.
+  static float2* pairs() {
+    __shared__ float2 entries[256 * kCopies];
     return entries;
   }
 
