@@ -115,12 +115,22 @@ int step_of(Group group, int part) {
 }
 int offset_step_of(Group group, int part) { return HAS_STEPS ? step_of(group, PARTS + part) : -1; }
 
+// On the bits, since a device may flush a subnormal scale. `values` are whole numbers.
+vec4 times_subnormal(vec4 values, uint scale) {
+  const uvec4 units = uvec4(abs(values)) * (scale & 0x7fffffu);  // Of 2^-149.
+  const uvec4 rounded = floatBitsToUint(vec4(units)) - (149u << 23);
+  const uvec4 signs = (floatBitsToUint(values) ^ scale) & 0x80000000u;
+  return uintBitsToFloat(mix(rounded, units, lessThan(units, uvec4(1u << 24))) | signs);
+}
+
 // Those weights, exactly.
 vec4 decode(Group group, int word) {
   // A byte under the exponent of 2^23 is a float at once, where a conversion is slower.
   const uint bytes = bytes_of(group, word) ^ (AFFINE ? 0u : 0x80808080u);
   const vec4 biased = uintBitsToFloat((uvec4(bytes) >> uvec4(0, 8, 16, 24) & 0xffu) | 0x4b000000u);
   precise vec4 codes = biased - (AFFINE ? 8388608.0 : 8388736.0);
+  const uint d = floatBitsToUint(d_of(group.header));
+  if (LAYOUT.d_type != SCALE_F16 && (d & 0x7f800000u) == 0) return times_subnormal(codes, d);
   const int part = word * PARTS / 8;
   const float scale = d_of(group.header) * float(step_of(group, part)) * BYTE_VALUE;
   if (!AFFINE) return codes * scale;
