@@ -145,7 +145,7 @@ class Planner {
 /// Dense, on the host.
 Tensor convert(const Conversion& conversion, Stager& stager) {
   const auto& [source, target, transposed, head] = conversion;
-  const Tensor staged = stager.stage({&source, 1}, transposed ? DType::f32 : target.encoding);
+  Tensor staged = stager.stage({&source, 1}, transposed ? DType::f32 : target.encoding);
   if (transposed) {
     const auto* format = std::get_if<Format>(&target.encoding);
     return format ? quantize(staged.transpose(0, 1), {*format})

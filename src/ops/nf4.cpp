@@ -104,7 +104,7 @@ Array decode_nf4(const Array& codes, const Array& absmax, bool low_first) {
 
 double judge_nf4(const Array& x, std::int64_t block_size, bool low_first, const Array& actual) {
   const Array absmax = largest_magnitudes(x, block_size);
-  if (actual.dtype == DType::f32) return actual.values == absmax.values ? 0 : kInfinity;
+  if (actual.dtype == DType::f32) return actual.values == absmax.values ? 0 : HUGE_VAL;
   const Array decoded = decode_nf4(actual, absmax, low_first);
   double worst = 0;
   for (std::int64_t i = 0; i < std::ssize(x.values); ++i) {

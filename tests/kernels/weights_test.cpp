@@ -107,8 +107,9 @@ TEST_P(Weights, InNf4NeedScalesThatFit) {
   EXPECT_REFUSED("only nf4 takes", quantize(x, {Format::q4_0, 64}));
   EXPECT_REFUSED("needs the input `absmax`",
                  dequantize(w, {.format = Format::nf4, .block_size = 64}));
-  EXPECT_REFUSED("absmax must be", matmul_nf4(x, w, absmax, {32}));
-  EXPECT_REFUSED("absmax must be", matmul_nf4(x, w, cast(absmax, {DType::f16}), {64}));
+  EXPECT_REFUSED("absmax must have the shape [3, 4]", matmul_nf4(x, w, absmax, {32}));
+  EXPECT_REFUSED("absmax must have one of the dtypes f32",
+                 matmul_nf4(x, w, cast(absmax, {DType::f16}), {64}));
   EXPECT_REFUSED("x must be [..., 128]", matmul_nf4(x.slice(1, 0, 64), w, absmax, {64}));
   EXPECT_REFUSED("use matmul_nf4", matmul_quant(x, pack(w, Format::nf4)));
   EXPECT_REFUSED("packed as q4_0",

@@ -142,6 +142,7 @@ struct Layout {
   }
 
   /// A GPU needs aligned loads. There, blocks of an even size are aligned to 2 bytes.
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): it reads `bytes` there
   [[nodiscard]] unsigned load(const Byte* source, int count) const {
     unsigned word = 0;
 #ifdef __CUDA_ARCH__
