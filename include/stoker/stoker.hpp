@@ -8,6 +8,7 @@
 #include "stoker/error.hpp"
 #include "stoker/expr.hpp"
 #include "stoker/ops/attention.hpp"
+#include "stoker/ops/conv.hpp"
 #include "stoker/ops/elementwise.hpp"
 #include "stoker/ops/indexing.hpp"
 #include "stoker/ops/matmul.hpp"

@@ -16,6 +16,7 @@ std::vector<experimental::Operator> embedding_operators();
 std::vector<experimental::Operator> reduce_operators();
 std::vector<experimental::Operator> norm_operators();
 std::vector<experimental::Operator> matmul_operators();
+std::vector<experimental::Operator> conv_operators();
 std::vector<experimental::Operator> quant_operators();
 std::vector<experimental::Operator> quant_matmul_operators();
 std::vector<experimental::Operator> rope_operators();

@@ -36,6 +36,7 @@ constexpr std::array kFamilies{
     ops::embedding_operators,
     ops::reduce_operators, ops::norm_operators,
     ops::matmul_operators,
+    ops::conv_operators,
     ops::quant_operators, ops::quant_matmul_operators,
     ops::rope_operators,
     ops::attention_operators,

@@ -41,7 +41,8 @@ int launch_samples(const Kernel& row, const Device& device, bool first_only) {
 }
 
 bool is_ours(const Kernel& row) {
-  return row.backend == Backend::cuda && row.name.find("cublas") == std::string::npos;
+  return row.backend == Backend::cuda && row.name.find("cublas") == std::string::npos &&
+         !row.name.starts_with("cudnn");
 }
 
 /// The rows of the operators that have a formula all run one kernel, which fused_expr stands for.

@@ -92,8 +92,11 @@ void add_kernels(experimental::Table& table) {
   add_norms(table);
   add_sampling(table);
   add_quantization(table);
-  add_float_matmul(table);
+  add_gemm(table);
+  add_conv(table);
+  add_depthwise(table);
   add_gemv(table);
+  add_matmul_libraries(table);
   add_int8_matmul(table);
   add_nf4_matmul(table);
   add_rope(table);

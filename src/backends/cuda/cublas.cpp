@@ -9,6 +9,9 @@
 #include <optional>
 #include <vector>
 
+#include "core/optional_library.hpp"
+#include "ops/matmul.hpp"
+
 namespace stoker::cuda {
 namespace {
 
@@ -26,6 +29,8 @@ struct Heuristic {
 struct Api {
   static constexpr int kCompute32 = 68;
   static constexpr int kCompute64 = 70;
+  static constexpr int kComputeIntegers = 72;
+  static constexpr int kComputeTf32 = 77;
   static constexpr int kTransposeFirst = 3;
   static constexpr int kTransposeSecond = 4;
   static constexpr int kEpilogue = 7;
@@ -61,16 +66,7 @@ struct Api {
 };
 
 /// Null if the library is absent.
-const Api* find_api() {
-  static const Api* const instance = []() -> const Api* {
-    try {
-      return new Api;
-    } catch (const Error&) {
-      return nullptr;
-    }
-  }();
-  return instance;
-}
+const Api* find_api() { return load_if_present<Api>(); }
 
 void check_blas(int status) {
   constexpr int kAllocationFailed = 3;
@@ -102,7 +98,14 @@ class Descriptor {
 };
 
 int type_code(DType dtype) {
-  return dtype == DType::f32 ? 0 : dtype == DType::f64 ? 1 : dtype == DType::f16 ? 2 : 14;
+  switch (dtype) {
+    case DType::f32: return 0;
+    case DType::f64: return 1;
+    case DType::f16: return 2;
+    case DType::i8: return 3;
+    case DType::i32: return 10;
+    default: return 14;
+  }
 }
 
 /// A row-major [rows, columns] as the column-major matrix that its memory holds.
@@ -167,8 +170,10 @@ class Request {
   void multiply(Handle library, const Heuristic& choice, void* workspace, Handle stream) const {
     static constexpr std::array<float, 2> kSingle{1, 0};
     static constexpr std::array<double, 2> kDouble{1, 0};
+    static constexpr std::array<int, 2> kWhole{1, 0};
     const auto factor = [&](int i) -> const void* {
-      return is_double() ? static_cast<const void*>(&kDouble.at(i)) : &kSingle.at(i);
+      if (sum_dtype() == DType::i32) return &kWhole.at(i);
+      return sum_dtype() == DType::f64 ? static_cast<const void*>(&kDouble.at(i)) : &kSingle.at(i);
     };
     const std::array layouts{layout(0), layout(1), layout(2)};
     const void* out = operand(2).matrix.data;
@@ -181,7 +186,8 @@ class Request {
   /// All that the choice depends on.
   [[nodiscard]] std::vector<Index> key() const {
     std::vector<Index> key{type_code(product_.input_dtype), type_code(product_.output_dtype),
-                           product_.count, product_.bias ? alignment_of(product_.bias) : 0};
+                           arithmetic(), product_.count,
+                           product_.bias ? alignment_of(product_.bias) : 0};
     for (int i = 0; i < 3; ++i) {
       const auto& [transposed, rows, columns, leading] = stored_.at(i);
       key.insert(key.end(), {transposed ? 1 : 0, rows, columns, leading, operand(i).batch_stride,
@@ -194,16 +200,20 @@ class Request {
   Request(const BlasProduct& product, const std::array<Stored, 3>& stored)
       : product_(product), stored_(stored) {}
 
-  [[nodiscard]] bool is_double() const { return product_.input_dtype == DType::f64; }
+  [[nodiscard]] DType sum_dtype() const { return ops::sum_dtype(product_.input_dtype); }
+
+  [[nodiscard]] int arithmetic() const {
+    if (sum_dtype() == DType::f32) return product_.tf32 ? Api::kComputeTf32 : Api::kCompute32;
+    return sum_dtype() == DType::f64 ? Api::kCompute64 : Api::kComputeIntegers;
+  }
 
   [[nodiscard]] const BlasProduct::Operand& operand(int i) const {
     return i == 0 ? product_.b : i == 1 ? product_.a : product_.out;
   }
 
   [[nodiscard]] Descriptor operation() const {
-    Descriptor made(api_.operation_set, api_.operation_destroy, api_.operation_create,
-                    is_double() ? Api::kCompute64 : Api::kCompute32,
-                    type_code(accumulator_of(product_.input_dtype)));
+    Descriptor made(api_.operation_set, api_.operation_destroy, api_.operation_create, arithmetic(),
+                    type_code(sum_dtype()));
     made.set(Api::kTransposeFirst, stored_[0].transposed ? 1 : 0);
     made.set(Api::kTransposeSecond, stored_[1].transposed ? 1 : 0);
     if (product_.bias) {

@@ -21,6 +21,7 @@ struct BlasProduct {
   Operand a, b, out;
   Index count = 1;
   const void* bias = nullptr;  ///< Dense [n], in the output's dtype.
+  bool tf32 = false;           ///< f32 operands may be rounded to 11 bits.
 };
 
 Decline blas_declines(const Call& call, const BlasProduct& product);

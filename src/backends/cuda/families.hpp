@@ -11,6 +11,7 @@ void add_rope_rows(experimental::Table& table);
 void add_movement_rows(experimental::Table& table);
 void add_lookup_rows(experimental::Table& table);
 void add_matmul_rows(experimental::Table& table);
+void add_conv_rows(experimental::Table& table);
 void add_quant_matmul_rows(experimental::Table& table);
 void add_attention_rows(experimental::Table& table);
 void add_sampling_rows(experimental::Table& table);

@@ -12,8 +12,26 @@ constexpr Index kMaxLayers = 65535;
 }  // namespace
 
 void launch_gemm(const Call& call, const std::string& columns, const GemmArguments& args) {
-  launch(call, program("gemm.cu", "gemm", call.input(0).dtype(), columns, call.output().dtype()),
-         {args.products * ceil_div(args.m, 64) * ceil_div(args.n, 64), 256}, args);
+  launch(call,
+         program("gemm.cu", "gemm", call.input(0).dtype(), 64, columns, call.output().dtype(),
+                 "NoEpilogue"),
+         plain_grid(args.products * gpu::Tile().count(args.m, args.n)), args);
+}
+
+gpu::Tile tile_for(const Call& call, Index m, Index n, Index products) {
+  return gpu::Tile::choose(m, n, products, device_of(call).gpu().multiprocessors() * 7 / 5);
+}
+
+Grid plain_grid(Index tiles) { return {.blocks = tiles, .threads = 256, .resident = 2}; }
+
+Grid tensor_core_grid(const gpu::Tile& tile, Index tiles) {
+  const std::size_t stage_bytes =
+      2 * kMmaDepth * static_cast<std::size_t>(tile.rows + tile.columns);
+  return {.blocks = tiles, .threads = 128, .shared_bytes = kMmaStages * stage_bytes, .resident = 2};
+}
+
+Decline needs_mma(const Call& call) {
+  return device_of(call).gpu().architecture() >= 80 ? nullptr : "it needs compute capability 8.0";
 }
 
 Decline matvec_declines(const MatvecPlan& plan) {

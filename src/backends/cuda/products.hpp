@@ -1,14 +1,23 @@
-// The two matrix drivers, as float and quantised rows share them.
+// The matrix drivers, as float, quantised and convolution rows share them.
 #pragma once
 
 #include <string>
 
+#include "backends/cuda/kernels/product_arguments.cuh"
 #include "backends/cuda/launch.hpp"
+#include "backends/gpu/tiles.hpp"
 
 namespace stoker::cuda {
 
-/// `columns` names the reader of the right operand.
+/// `columns` names the reader of the right operand, which is 64 wide.
 void launch_gemm(const Call& call, const std::string& columns, const GemmArguments& args);
+
+/// The tile for `products` results [m, n] on the call's GPU.
+gpu::Tile tile_for(const Call& call, Index m, Index n, Index products);
+/// For `tiles` calls of `multiply_tile`, or of `multiply_on_tensor_cores`.
+Grid plain_grid(Index tiles);
+Grid tensor_core_grid(const gpu::Tile& tile, Index tiles);
+Decline needs_mma(const Call& call);
 
 struct MatvecPlan {
   std::string product;           ///< The type that loads and multiplies.

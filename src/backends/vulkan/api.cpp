@@ -9,9 +9,10 @@ namespace stoker::vulkan {
 const Api& api() {
   static const Api& instance = *[] {
     auto loaded = std::make_unique<Api>();
+    // The newest that any shader is compiled for. A device needs only `kApiVersion`.
     const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                         .pEngineName = "Stoker",
-                                        .apiVersion = kApiVersion};
+                                        .apiVersion = VK_API_VERSION_1_3};
     const VkInstanceCreateInfo request{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                        .pApplicationInfo = &application};
     const VkResult result = loaded->vkCreateInstance(&request, nullptr, &loaded->instance);

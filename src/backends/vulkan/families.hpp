@@ -14,6 +14,8 @@ void add_movement_rows(experimental::Table& table);
 void add_lookup_rows(experimental::Table& table);
 void add_nf4_rows(experimental::Table& table);
 void add_matmul_rows(experimental::Table& table);
+void add_gemm_rows(experimental::Table& table);
+void add_conv_rows(experimental::Table& table);
 void add_attention_rows(experimental::Table& table);
 void add_sampling_rows(experimental::Table& table);
 void add_state_space_rows(experimental::Table& table);

@@ -1,17 +1,15 @@
-// matmul, matmul_bias and matmul_quant, on three drivers that differ only in how weights arrive.
-#include "ops/matmul.hpp"
-
+// matmul, matmul_bias and matmul_quant of a few rows.
 #include <algorithm>
 
-#include "backends/gpu/nf4.hpp"
 #include "backends/vulkan/families.hpp"
 #include "backends/vulkan/shader.hpp"
 #include "ops/quant.hpp"
+#include "stoker/ops/matmul.hpp"
 
 namespace stoker::vulkan {
 namespace {
 
-/// x [m, k] against one weight [n, k], floats or blocks, as the fast drivers take it.
+/// x [m, k] against one weight [n, k], floats or blocks.
 struct Product {
   explicit Product(const Call& call)
       : x(call.input(0)),
@@ -57,39 +55,6 @@ struct Product {
   std::optional<Format> format;
 };
 
-void run_tiled(const Call& call) {
-  const Product p(call);
-  Shader shader(call, "gemm.comp", {.in_f64 = p.x.dtype() == DType::f64, .any_dtypes = true});
-  shader.reads("X", p.x).index("n", p.n).index("k", p.k);
-  const auto strides = [&](std::string_view name, gpu::MatrixStrides of) {
-    shader.indices(name, std::array{of.row, of.column});
-  };
-  if (p.format) {
-    p.bind_weight_and_output(shader);
-    strides("a_strides", {p.k, 1});
-    strides("y_strides", {p.n, 1});
-    shader.define("BATCH_RANK", 0).index("m", p.m).dispatch(ceil_div(p.m, 64) * ceil_div(p.n, 64));
-    return;
-  }
-  const ops::MatmulCall floats(call);
-  shader.writes("Y", p.out).reads("WEIGHTS", p.weight).reads("BIAS_ROW", p.bias);
-  if (p.bias.defined()) shader.index("bias_stride", p.bias.strides()[0]);
-  strides("a_strides", gpu::matrix_strides(p.x));
-  strides("b_strides", gpu::matrix_strides(p.weight));
-  strides("y_strides", gpu::matrix_strides(p.out));
-  std::vector<Index> batch;
-  for (int axis = floats.batch.size() - 1; axis >= 0; --axis) {
-    batch.push_back(floats.batch[axis]);
-    for (const Tensor* operand : {&p.x, &p.weight, &p.out}) {
-      const auto [repeats, stride] = floats.batch_axis(*operand, axis);
-      batch.insert(batch.end(), {repeats, stride});
-    }
-  }
-  if (!batch.empty()) shader.indices("batch", batch);
-  shader.define("BATCH_RANK", floats.batch.size()).index("m", floats.m);
-  shader.dispatch(element_count(floats.batch) * ceil_div(floats.m, 64) * ceil_div(p.n, 64));
-}
-
 /// The groups of x that a workgroup keeps for a token: few sizes, so that there are few pipelines.
 Index capacity_for(const Product& p) { return round_up(p.k / 32, 128); }
 
@@ -102,6 +67,7 @@ Index book_bytes(const Product& p) {
 
 Decline matvec_supports(const Call& call) {
   const Product p(call);
+  if (!p.format && call.options<MatmulOptions>().epilogue.defined()) return "it has no epilogue";
   if (p.x.is_dense() && !gpu::aligned(p.x.data(), 16)) return "x is not aligned to 16 bytes";
   if (shared_bytes_per_token(p) + book_bytes(p) > gpu_of(call).adapter.max_shared_bytes) {
     return "a row of x overflows shared memory";
@@ -141,125 +107,24 @@ void run_matvec(const Call& call) {
   shader.dispatch(teams * ceil_div(p.m, together));
 }
 
-/// x is first written to the workspace as padded halves, which its rows' scales follow.
-class CooperativeProduct {
- public:
-  explicit CooperativeProduct(const Call& call)
-      : call_(call),
-        adapter_(gpu_of(call).adapter),
-        p_(call),
-        half_(p_.format ? DType::f16 : p_.weight.dtype()),
-        // Against float weights, f32 keeps its accuracy as the sum of two halves.
-        terms_(!p_.format && p_.x.dtype() == DType::f32 ? 2 : 1),
-        step_(adapter_.max_shared_bytes >= 40 << 10 ? 64 : 32),
-        halves_{round_up(p_.m, kTile), terms_, round_up(p_.k, step_)} {}
-
-  [[nodiscard]] Decline declines() const {
-    if (!adapter_.f16_matrices) return "the device has no cooperative matrices";
-    if (!shape()) return "the device has no bf16 cooperative matrices";
-    return p_.declines();
-  }
-
-  [[nodiscard]] std::size_t workspace() const {
-    return 2 * element_count(halves_) + 4 * halves_[0];
-  }
-
-  void run() const {
-    const Tensor halves = workspace_at(call_, 0, half_, halves_);
-    const Tensor scales = workspace_at(call_, 2 * halves.numel(), DType::f32, {halves_[0]});
-    const bool x_aligned = in_runs_of_four(p_.x);
-    Shader prepare(call_, "halves.comp", {.any_dtypes = !x_aligned});
-    prepare.define("REDUCES", true)
-        .define("ALIGNED", x_aligned)
-        .define("HALF", half_)
-        .define("TERMS", terms_);
-    prepare.reads("X", p_.x).writes("HALVES", halves).writes("SCALES", scales);
-    prepare.index("m", p_.m).index("k", p_.k).index("padded_k", halves_[2]).dispatch(halves_[0]);
-
-    // On an H200, four subgroups of 64 x 64 beat eight. Narrow ones lack the registers for that.
-    const int subgroups = adapter_.subgroup_size >= 32 ? 4 : 8;
-    Shader shader(call_, "gemm_cooperative.comp", {.threads = subgroups * adapter_.subgroup_size});
-    shader.extension("GL_KHR_cooperative_matrix").extension("GL_KHR_memory_scope_semantics");
-    shader.extension(half_ == DType::f16 ? "GL_EXT_shader_explicit_arithmetic_types_float16"
-                                         : "GL_EXT_bfloat16");
-    shader.define("MATRIX_TYPE", half_ == DType::f16 ? "float16_t" : "bfloat16_t");
-    shader.define("ROWS", shape()->rows)
-        .define("COLUMNS", shape()->columns)
-        .define("DEPTH", shape()->depth);
-    shader.define("STEP", step_).define("TERMS", terms_);
-    shader.define("ALIGNED", in_runs_of_four(p_.out))
-        .reads("HALVES", halves)
-        .reads("SCALES", scales);
-    p_.bind_weight_and_output(shader);
-    shader.integer("m", p_.m).integer("k", p_.k).integer("padded_k", halves_[2]);
-    shader.dispatch(halves_[0] / kTile * ceil_div(p_.n, kTile));
-  }
-
- private:
-  static constexpr Index kTile = 128;
-
-  [[nodiscard]] const std::optional<MatrixShape>& shape() const {
-    return half_ == DType::f16 ? adapter_.f16_matrices : adapter_.bf16_matrices;
-  }
-
-  const Call& call_;
-  const Adapter& adapter_;
-  Product p_;
-  DType half_;
-  Index terms_;
-  Index step_;
-  Dims halves_;
-};
-
 }  // namespace
 
 void add_matmul_rows(Table& table) {
-  experimental::Kernel nf4{.op = "matmul_nf4",
-                           .backend = Backend::vulkan,
-                           .name = "tiled",
-                           .guarantee = kExacting,
-                           .efficiency = {0.2, 0.04},
-                           .supports = gpu::nf4_gemm_supports,
-                           .run = run_tiled};
-  gpu::add_plain_and_packed(table, nf4);
-  nf4.name = "cooperative";
-  nf4.guarantee = experimental::Guarantee{};
-  nf4.efficiency = {4, 0.08};
-  nf4.supports = [](const Call& call) {
-    const Decline why = gpu::nf4_gemm_supports(call);
-    return why ? why : CooperativeProduct(call).declines();
-  };
-  nf4.workspace = [](const Call& call) { return CooperativeProduct(call).workspace(); };
-  nf4.run = [](const Call& call) { CooperativeProduct(call).run(); };
-  gpu::add_plain_and_packed(table, nf4, [](const Signature& t) { return is_half(t[0]); });
   for (const std::string_view op : {"matmul", "matmul_bias", "matmul_quant"}) {
     const bool quantised = op == "matmul_quant";
     const experimental::ErrorBound rounding{.rounds_activations = quantised};
-    experimental::Kernel row{.op = std::string(op),
-                             .backend = Backend::vulkan,
-                             .name = "tiled",
-                             .guarantee = kExacting,
-                             .layouts = quantised ? Layouts::dense : Layouts::strided,
-                             .efficiency = {0.2, 0.04},
-                             .supports = needs_f64,
-                             .run = run_tiled};
-    gpu::add_plain_and_packed(table, row);
-
-    row.name = quantised ? "matvec_int8" : "matvec";
-    row.guarantee = {quantised ? Precision::standard : Precision::strict, true, true, rounding};
-    row.efficiency = {quantised ? 0.5 : 0.15, 0.9};
-    row.supports = matvec_supports;
-    row.run = run_matvec;
-    gpu::add_plain_and_packed(table, row, [](const Signature& t) { return t[0] != DType::f64; });
-
-    row.name = "cooperative";
-    row.guarantee = {.error = rounding};
-    row.efficiency = {4, 0.08};
-    row.supports = [](const Call& call) { return CooperativeProduct(call).declines(); };
-    row.workspace = [](const Call& call) { return CooperativeProduct(call).workspace(); };
-    row.run = [](const Call& call) { CooperativeProduct(call).run(); };
-    gpu::add_plain_and_packed(table, row,
-                              [&](const Signature& t) { return quantised || is_half(t[1]); });
+    const experimental::Kernel row{
+        .op = std::string(op),
+        .backend = Backend::vulkan,
+        .name = quantised ? "matvec_int8" : "matvec",
+        .guarantee = experimental::Guarantee{quantised ? Precision::standard : Precision::strict,
+                                             true, true, rounding},
+        .layouts = quantised ? Layouts::dense : Layouts::strided,
+        .efficiency = {quantised ? 0.5 : 0.15, 0.9},
+        .supports = matvec_supports,
+        .run = run_matvec};
+    gpu::add_plain_and_packed(
+        table, row, [](const Signature& t) { return is_float(t[0]) && t[0] != DType::f64; });
   }
 }
 

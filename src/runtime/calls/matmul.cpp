@@ -42,4 +42,22 @@ void matmul_bias_into(const Tensor& out, const Tensor& a, const PackedWeight& b,
   call_into<"matmul_bias">(out, {&a, &as_operand(b), &bias}, &options, contract);
 }
 
+Tensor matmul_rows(const Tensor& a, const Tensor& b, const Tensor& rows,
+                   const MatmulOptions& options, const Contract& contract) {
+  return call<"matmul_rows">({&a, &b, &rows}, &options, contract);
+}
+void matmul_rows_into(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& rows,
+                      const MatmulOptions& options, const Contract& contract) {
+  call_into<"matmul_rows">(out, {&a, &b, &rows}, &options, contract);
+}
+
+Tensor matmul_rows(const Tensor& a, const PackedWeight& b, const Tensor& rows,
+                   const MatmulOptions& options, const Contract& contract) {
+  return call<"matmul_rows">({&a, &as_operand(b), &rows}, &options, contract);
+}
+void matmul_rows_into(const Tensor& out, const Tensor& a, const PackedWeight& b, const Tensor& rows,
+                      const MatmulOptions& options, const Contract& contract) {
+  call_into<"matmul_rows">(out, {&a, &as_operand(b), &rows}, &options, contract);
+}
+
 }  // namespace stoker

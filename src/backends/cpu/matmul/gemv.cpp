@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "backends/cpu/families.hpp"
+#include "backends/cpu/formula.hpp"
 #include "backends/cpu/job.hpp"
 #include "backends/cpu/runs.hpp"
 #include "backends/cpu/simd/primitives.hpp"
@@ -17,7 +19,11 @@ namespace {
 class Gemv : public Job {
  public:
   explicit Gemv(const Call& call)
-      : Job(call), matmul_(call), a_(matmul_.a, -1), out_(call.output(), -1) {}
+      : Job(call), matmul_(call), a_(matmul_.a, -1), out_(call.output(), -1) {
+    if (const Formula& epilogue = matmul_.options.epilogue; epilogue.defined()) {
+      epilogue_.emplace(epilogue.graph(), DType::f32, std::array{DType::f32}, DType::f32);
+    }
+  }
 
   static experimental::Decline supports(const Call& call) {
     const ops::MatmulCall matmul(call);
@@ -62,6 +68,11 @@ class Gemv : public Job {
         const std::array<const float*, 2> operands{sums, read(bias, count, bias_[worker])};
         apply(expr::Primitive::add, operands.data(), sums, count);
       }
+      if (epilogue_) {
+        auto* bytes = reinterpret_cast<std::byte*>(sums);
+        const FormulaProgram::Source source{bytes};
+        epilogue_->run(&source, bytes, count);
+      }
       write(sums, out_[row].from(column), count);
     }
   }
@@ -69,6 +80,7 @@ class Gemv : public Job {
   ops::MatmulCall matmul_;
   Lines a_;
   Lines out_;
+  std::optional<FormulaProgram> epilogue_;
   const GemvKernels& kernels_ = gemv_kernels(matmul_.b.dtype());
   bool by_columns_ = has_vectors_along(matmul_.b, 0);
   /// Columns in a task. A row-major weight is best read in pieces as long as the threads allow.

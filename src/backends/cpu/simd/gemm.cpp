@@ -16,9 +16,15 @@ namespace {
 constexpr int kTileVectors = kHas32Registers ? 4 : 2;
 
 template <class Operand>
-HWY_INLINE Vector<SumOf<Operand>> multiply_add(Vector<Operand> a, Vector<Operand> b,
-                                               Vector<SumOf<Operand>> sum) {
-  if constexpr (std::is_same_v<Operand, Bf16Pair>) {
+using LaneOf = std::conditional_t<std::is_enum_v<Operand>, std::uint32_t, Operand>;
+
+template <class Operand, class V>
+HWY_INLINE Vector<SumOf<Operand>> multiply_add(V a, V b, Vector<SumOf<Operand>> sum) {
+  if constexpr (std::is_enum_v<Operand>) {
+    constexpr bool kSigned = std::is_same_v<Operand, SignedQuad>;
+    return pinned(hn::SumOfMulQuadAccumulate(kTag<std::int32_t>, as<std::uint8_t>(kSigned ? b : a),
+                                             as<std::int8_t>(kSigned ? a : b), sum));
+  } else if constexpr (std::is_same_v<Operand, Bf16Pair>) {
     Vector<float> rest = splat(0.0F);
     sum = hn::ReorderWidenMulAccumulate(kTag<float>, as<hwy::bfloat16_t>(a), as<hwy::bfloat16_t>(b),
                                         sum, rest);
@@ -32,19 +38,30 @@ template <int kRows, int kVectors, class Operand>
 HWY_NOINLINE void multiply_tile(const Product<Operand>& p, std::int64_t row, std::int64_t column) {
   using Sum = SumOf<Operand>;
   constexpr std::int64_t kWidth = kLanes<Sum>;
-  const Operand* a = p.a + row * p.a_row_stride;
-  const Operand* b = p.b + column / kPanelColumns * p.b_panel_stride + column % kPanelColumns;
+  const auto* a = reinterpret_cast<const LaneOf<Operand>*>(p.a) + row * p.a_row_stride;
+  const auto* b = reinterpret_cast<const LaneOf<Operand>*>(p.b) +
+                  column / kPanelColumns * p.b_panel_stride + column % kPanelColumns;
   Sum* c = p.c + row * p.c_row_stride + column;
   const std::int64_t c_stride = p.c_row_stride;
 
   Vector<Sum> sums[kRows][kVectors];
-  unrolled<kRows, kVectors>([&](int r, int v) STOKER_INLINE {
-    sums[r][v] = p.accumulate ? load(c + r * c_stride + v * kWidth) : splat<Sum>(0);
-  });
+  static constexpr Sum kZero = 0;
+  const bool given = p.start != nullptr;
+  const bool by_columns = given ? p.start_column_stride != 0 : p.accumulate;
+  const std::int64_t start_stride = given ? p.start_row_stride : p.accumulate ? c_stride : 0;
+  const Sum* start = (given ? p.start : p.accumulate ? p.c : &kZero) + row * start_stride;
+  if (by_columns) {
+    unrolled<kRows, kVectors>([&](int r, int v) STOKER_INLINE {
+      sums[r][v] = load(start + r * start_stride + column + v * kWidth);
+    });
+  } else {
+    unrolled<kRows, kVectors>([&](int r, int v)
+                                  STOKER_INLINE { sums[r][v] = splat(start[r * start_stride]); });
+  }
 #pragma GCC unroll 2
   for (std::int64_t k = 0; k < p.depth; ++k, a += p.a_depth_stride, b += p.b_depth_stride) {
     unrolled<kRows, kVectors>([&](int r, int v) STOKER_INLINE {
-      const Operand* from =
+      const auto* from =
           b + v * kWidth / kPanelColumns * p.b_panel_stride + v * kWidth % kPanelColumns;
       sums[r][v] = multiply_add<Operand>(splat(a[r * p.a_row_stride]), load(from), sums[r][v]);
     });
@@ -62,12 +79,12 @@ HWY_INLINE void multiply_columns(const Product<Operand>& p, std::int64_t column)
 
 template <class Operand>
 void multiply(const Product<Operand>& p) {
-  constexpr std::int64_t kTileColumns = kTileVectors * kLanes<Operand>;
+  constexpr std::int64_t kTileColumns = kTileVectors * kLanes<SumOf<Operand>>;
   std::int64_t column = 0;
   for (; column + kTileColumns <= p.columns; column += kTileColumns) {
     multiply_columns<kTileVectors>(p, column);
   }
-  if constexpr (kTileColumns > kPanelColumns) {
+  if constexpr (kTileColumns > kPanelColumns && !std::is_enum_v<Operand>) {
     for (; column < p.columns; column += kPanelColumns) {
       multiply_columns<kPanelColumns / kLanes<Operand>>(p, column);
     }
@@ -175,6 +192,8 @@ PanelKernels<Operand> panel_kernels(const Panels& panels) {
 template void multiply(const Product<float>&);
 template void multiply(const Product<double>&);
 template void multiply(const Product<Bf16Pair>&);
+template void multiply(const Product<SignedQuad>&);
+template void multiply(const Product<UnsignedQuad>&);
 template PanelKernels<float> panel_kernels(const Panels&);
 template PanelKernels<double> panel_kernels(const Panels&);
 template PanelKernels<Bf16Pair> panel_kernels(const Panels&);

@@ -13,9 +13,16 @@ namespace stoker::cpu {
 /// Two bf16 neighbours along K, which a dot-product instruction takes as one step.
 using Bf16Pair = std::uint32_t;
 
-/// Operands are float, double or Bf16Pair.
+/// Four bytes along K, likewise. The instruction takes one signed and one unsigned operand, so the
+/// name is that of `a`, and `b` is the other.
+enum class SignedQuad : std::uint32_t {};    // NOLINT(performance-enum-size)
+enum class UnsignedQuad : std::uint32_t {};  // NOLINT(performance-enum-size)
+
+/// Operands are float, double, or one of those.
 template <class Operand>
-using SumOf = std::conditional_t<std::is_same_v<Operand, double>, double, float>;
+using SumOf =
+    std::conditional_t<std::is_enum_v<Operand>, std::int32_t,
+                       std::conditional_t<std::is_same_v<Operand, double>, double, float>>;
 
 inline constexpr int kProductTileRows = 6;
 
@@ -23,7 +30,7 @@ inline constexpr int kProductTileRows = 6;
 template <class Operand>
 struct Product {
   std::int64_t rows;
-  std::int64_t columns;  ///< A multiple of 16.
+  std::int64_t columns;  ///< A multiple of 16, and for bytes of 64.
   std::int64_t depth;
 
   const Operand* a;
@@ -37,6 +44,11 @@ struct Product {
   SumOf<Operand>* c;
   std::int64_t c_row_stride;
   bool accumulate = false;  ///< The sums begin with c.
+
+  /// If not null, they begin with this matrix instead. A column stride is 0 or 1.
+  const SumOf<Operand>* start = nullptr;
+  std::int64_t start_row_stride = 0;
+  std::int64_t start_column_stride = 0;
 };
 
 template <class Operand>

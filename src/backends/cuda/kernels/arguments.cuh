@@ -108,24 +108,6 @@ struct Matrix {
   Index column_stride;
 };
 
-struct GemmArguments {
-  struct BatchAxis {
-    Index extent;
-    Index a_repeats, a_stride;
-    Index b_repeats, b_stride;
-    Index out_stride;
-  };
-  Matrix out = {};
-  Matrix a = {};
-  Matrix b = {};
-  QuantMatrix quantised = {};  ///< In place of b, as its transpose.
-  Scalars bias = {};
-  Index m = 0, n = 0, k = 0;
-  Index products = 1;
-  int batch_rank = 0;
-  BatchAxis batch[6] = {};  ///< Innermost first.
-};
-
 struct MatvecArguments {
   void* out = nullptr;  ///< Dense, and so is x.
   const void* x = nullptr;

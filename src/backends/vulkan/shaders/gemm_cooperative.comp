@@ -1,43 +1,29 @@
-// The matrix product on cooperative matrices of ROWS x COLUMNS x DEPTH. A workgroup makes 128 x 128
-// outputs from the HALVES that halves.comp wrote, and from weights that are halves too or are
-// decoded to f16 on their way into shared memory. BIAS_ROW is optional.
-#ifdef FORMAT
-#include "groups.glsl"
-#else
-#include "common.glsl"
-#endif
+// The matrix product on cooperative matrices. X is halves: the call's own, or with SCALES those that
+// halves.comp wrote, whose TERMS each meet the same weights. The weights are halves too, or are
+// decoded to f16 on their way into shared memory.
+#include "product.glsl"
+#include "tile_cooperative.glsl"
 
-const int TILE = 128;
-const int RUNS = STEP / 8;     // Of 16 bytes, in one row of a step along K.
-const int PITCH = RUNS + 1;    // The padding spreads a matrix's rows over all banks.
-const int LOADS = TILE * RUNS / THREADS;
-const int SUBGROUPS = THREADS / SUBGROUP;
-const int SUBGROUPS_DOWN = 2;
-const int DOWN = TILE / SUBGROUPS_DOWN / ROWS;
-const int ACROSS = TILE / (SUBGROUPS / SUBGROUPS_DOWN) / COLUMNS;
+int next_k = 0;
+uvec4 next_left[LOADS(LEFT)];
 
-#define Left coopmat<MATRIX_TYPE, gl_ScopeSubgroup, ROWS, DEPTH, gl_MatrixUseA>
-#define Right coopmat<MATRIX_TYPE, gl_ScopeSubgroup, DEPTH, COLUMNS, gl_MatrixUseB>
-#define Sums coopmat<float, gl_ScopeSubgroup, ROWS, COLUMNS, gl_MatrixUseAccumulator>
-
-shared uvec4 left[TILE * PITCH];
-shared uvec4 right[TILE * PITCH];
-
-int first_row;
-int first_column;
-
-// The next step's operands wait in registers while this step is multiplied.
-uvec4 next_left[LOADS];
+// This thread's load `n` from a matrix [i, k] that has `count` by `depth` left, from `matrix` on.
+uvec4 read(int side, int n, Operand matrix, Index i_stride, Index k_stride, int count, int depth) {
+  const int line = OWN_LINE(side) + n * LINES_APART(side);
+  const int first = 8 * OWN_RUN(side);
+  if ((ALONG(side) ? line : first) >= count || (ALONG(side) ? first : line) >= depth) return uvec4(0);
+  return Bits128(address_of(matrix, line * (ALONG(side) ? i_stride : k_stride) + first)).value;
+}
 
 #ifdef FORMAT
-const int GROUP_LOADS = max(LOADS / 4, 1);
+const int GROUP_LOADS = max(LOADS(RIGHT) / 4, 1);
 Group next_right[GROUP_LOADS];
 
 void fetch_weights(int k) {
   [[unroll]] for (int n = 0; n < GROUP_LOADS; ++n) {
     const int item = n * THREADS + THREAD;
     // A group past the end repeats the last one, and meets zeros.
-    next_right[n] = load_group(min(first_column + item / (STEP / 32), args.weight_rows - 1),
+    next_right[n] = load_group(min(int(first_column) + item / (STEP / 32), args.weight_rows - 1),
                                min(k / 32 + item % (STEP / 32), args.groups - 1));
   }
 }
@@ -45,111 +31,54 @@ void fetch_weights(int k) {
 void stage_weights() {
   [[unroll]] for (int n = 0; n < GROUP_LOADS; ++n) {
     const int item = n * THREADS + THREAD;
-    if (LOADS < 4 && item >= TILE * STEP / 32) break;
+    if (LOADS(RIGHT) < 4 && item >= TILE_COLUMNS * STEP / 32) break;
     [[unroll]] for (int run = 0; run < 4; ++run) {
       const vec4 low = decode(next_right[n], 2 * run);
       const vec4 high = decode(next_right[n], 2 * run + 1);
-      right[item / (STEP / 32) * PITCH + item % (STEP / 32) * 4 + run] = uvec4(
-          packHalf2x16(low.xy), packHalf2x16(low.zw), packHalf2x16(high.xy), packHalf2x16(high.zw));
+      put_at(slot_of(RIGHT, item / (STEP / 32), item % (STEP / 32) * 4 + run),
+             uvec4(packHalf2x16(low.xy), packHalf2x16(low.zw), packHalf2x16(high.xy), packHalf2x16(high.zw)));
     }
   }
 }
 #else
-uvec4 next_right[LOADS];
+uvec4 next_right[LOADS(RIGHT)];
 
 void fetch_weights(int k) {
-  [[unroll]] for (int n = 0; n < LOADS; ++n) {
-    const int item = n * THREADS + THREAD;
-    const Index column = min(first_column + item / RUNS, args.weight_rows - 1);
-    const int first = k + item % RUNS * 8;
-    next_right[n] = uvec4(0);
-    if (first < args.k) next_right[n] = Bits128(address_of(WEIGHTS, column * args.row_stride + first)).value;
+  const Operand matrix = advanced(WEIGHTS, b_offset + k * args.b_strides[0]);
+  [[unroll]] for (int n = 0; n < LOADS(RIGHT); ++n) {
+    next_right[n] = read(RIGHT, n, matrix, args.b_strides[1], args.b_strides[0], tile_columns, int(args.k) - k);
   }
 }
 
 void stage_weights() {
-  [[unroll]] for (int n = 0; n < LOADS; ++n) {
-    const int item = n * THREADS + THREAD;
-    right[item / RUNS * PITCH + item % RUNS] = next_right[n];
-  }
+  [[unroll]] for (int n = 0; n < LOADS(RIGHT); ++n) put(RIGHT, n, next_right[n]);
 }
 #endif
 
-// `k` runs through the terms one after the other, each against the same weights.
-void fetch(int k) {
-  [[unroll]] for (int n = 0; n < LOADS; ++n) {
-    const int item = n * THREADS + THREAD;
-    const Index row = first_row + item / RUNS;
-    next_left[n] = Bits128(address_of(HALVES, row * (TERMS * args.padded_k) + (k + item % RUNS * 8))).value;
+void fetch() {
+  [[unroll]] for (int n = 0; n < LOADS(LEFT); ++n) {
+#ifdef SCALES
+    // These rows are padded, and the sums of those past the end are dropped, so nothing is checked.
+    const int row = int(product * args.m + first_row) + min(OWN_LINE(LEFT) + n * LINES_APART(LEFT), tile_rows - 1);
+    next_left[n] = Bits128(address_of(X, Index(row) * (TERMS * args.x_depth) + (next_k + 8 * OWN_RUN(LEFT)))).value;
+#else
+    next_left[n] = read(LEFT, n, advanced(X, a_offset + next_k * args.a_strides[1]), args.a_strides[0],
+                        args.a_strides[1], live_rows, args.x_depth - next_k);
+#endif
   }
-  fetch_weights(TERMS == 2 && k >= args.padded_k ? k - args.padded_k : k);
+  fetch_weights(TERMS == 2 && next_k >= args.x_depth ? next_k - args.x_depth : next_k);
+  next_k += STEP;
 }
 
 void stage() {
-  [[unroll]] for (int n = 0; n < LOADS; ++n) {
-    const int item = n * THREADS + THREAD;
-    left[item / RUNS * PITCH + item % RUNS] = next_left[n];
-  }
+  [[unroll]] for (int n = 0; n < LOADS(LEFT); ++n) put(LEFT, n, next_left[n]);
   stage_weights();
-}
-
-// Matrices can only be stored whole, so results pass through shared memory to meet the edges.
-void write_results(Sums sums, int row, int column) {
-  const int RESULT_RUNS = ROWS * COLUMNS / 4;
-  const int own = int(gl_SubgroupID) * RESULT_RUNS;
-  coopMatStore(sums, left, own, COLUMNS / 4, gl_CooperativeMatrixLayoutRowMajor);
-  subgroupBarrier();
-  for (int run = int(gl_SubgroupInvocationID); run < RESULT_RUNS; run += SUBGROUP) {
-    const int m = row + run / (COLUMNS / 4);
-    const int n = column + run % (COLUMNS / 4) * 4;
-    if (m >= args.m) continue;
-    vec4 values = uintBitsToFloat(left[own + run]) * load(SCALES, m);
-#ifdef BIAS_ROW
-    [[unroll]] for (int i = 0; i < 4; ++i) {
-      values[i] += load(BIAS_ROW, min(n + i, args.weight_rows - 1) * args.bias_stride);
-    }
-#endif
-    write_run(advanced(Y, Index(m) * args.weight_rows), n, args.weight_rows, 1, values);
-  }
-  subgroupBarrier();
 }
 
 void main() {
 #ifdef FORMAT
   load_book();
 #endif
-  const uint m_tiles = ceil_div(args.m, TILE);
-  first_row = int(WORKGROUP % m_tiles) * TILE;
-  first_column = int(WORKGROUP / m_tiles) * TILE;
-  const int own_row = int(gl_SubgroupID) % SUBGROUPS_DOWN * DOWN * ROWS;
-  const int own_column = int(gl_SubgroupID) / SUBGROUPS_DOWN * ACROSS * COLUMNS;
-
-  Sums sums[DOWN * ACROSS];
-  [[unroll]] for (int i = 0; i < DOWN * ACROSS; ++i) sums[i] = Sums(0.0);
-  fetch(0);
-  for (int k = 0; k < TERMS * args.padded_k; k += STEP) {
-    stage();
-    barrier();
-    if (k + STEP < TERMS * args.padded_k) fetch(k + STEP);
-    [[unroll]] for (int run = 0; run < RUNS; run += DEPTH / 8) {
-      Right b[ACROSS];
-      [[unroll]] for (int j = 0; j < ACROSS; ++j) {
-        coopMatLoad(b[j], right, (own_column + j * COLUMNS) * PITCH + run, PITCH,
-                    gl_CooperativeMatrixLayoutColumnMajor);
-      }
-      [[unroll]] for (int i = 0; i < DOWN; ++i) {
-        Left a;
-        coopMatLoad(a, left, (own_row + i * ROWS) * PITCH + run, PITCH,
-                    gl_CooperativeMatrixLayoutRowMajor);
-        [[unroll]] for (int j = 0; j < ACROSS; ++j) {
-          sums[i * ACROSS + j] = coopMatMulAdd(a, b[j], sums[i * ACROSS + j]);
-        }
-      }
-    }
-    barrier();
-  }
-  [[unroll]] for (int i = 0; i < DOWN * ACROSS; ++i) {
-    write_results(sums[i], first_row + own_row + i / ACROSS * ROWS,
-                  first_column + own_column + i % ACROSS * COLUMNS);
-  }
+  find_tile();
+  multiply_tile(live_rows > 0 ? ceil_div(TERMS * args.x_depth, STEP) : 0);
 }

@@ -3,10 +3,16 @@
 // With two TERMS, what rounding took from the row follows it.
 #include "common.glsl"
 
+// Rounded to the precision of HALF, on the bits: a driver may drop a conversion there and back.
+vec4 leading_bits(vec4 values) {
+  const uint unit = HALF == F16 ? 0x2000u : 0x10000u;
+  return mix(uintBitsToFloat((floatBitsToUint(values) + unit / 2) & ~(unit - 1)), values, isnan(values));
+}
+
 void main() {
   const Index row = WORKGROUP;
   const Operand x = advanced(X, row * args.k);
-  const Index width = row < args.m ? args.k : 0;
+  const Index width = args.k;
   float factor = 1;
   if (X.type != HALF) {
     uvec4 highest = uvec4(0);
@@ -22,9 +28,9 @@ void main() {
   for (Index first = 4 * THREAD; first < args.padded_k; first += 4 * THREADS) {
     precise vec4 values = read_run(x, first, width, 1) * factor;
     [[unroll]] for (int term = 0; term < TERMS; ++term) {
-      const uvec2 pairs = uvec2(narrow_to_halves(values.xy, HALF), narrow_to_halves(values.zw, HALF));
-      Bits64(address_of(HALVES, (row * TERMS + term) * args.padded_k + first)).value = pairs;
-      const vec4 kept = vec4(widen_halves(pairs.x, HALF), widen_halves(pairs.y, HALF));
+      const vec4 kept = term + 1 < TERMS ? leading_bits(values) : values;
+      Bits64(address_of(HALVES, (row * TERMS + term) * args.padded_k + first)).value =
+          uvec2(narrow_to_halves(kept.xy, HALF), narrow_to_halves(kept.zw, HALF));
       values = mix(values - kept, vec4(0), isinf(kept));
     }
   }
