@@ -204,11 +204,11 @@ Samples transposed_benchmarks(const Signature& dtypes) {
 }
 
 template <class Own>
-Operator convolution(std::string name, std::string summary) {
+Operator convolution(const char* name, const char* summary) {
   static constexpr bool kTransposed = std::is_same_v<Own, Options>;
   Operator op{
-      .name = std::move(name),
-      .summary = std::move(summary),
+      .name = name,
+      .summary = summary,
       .inputs = {{"x"}, {"w"}, {.name = "bias", .keyed = false, .optional = true}},
       .parameters = {parameter("stride", &Own::stride), parameter("padding", &Own::padding),
                      parameter("dilation", &Own::dilation), parameter("groups", &Own::groups)},

@@ -101,8 +101,8 @@ Samples samples_of(Form form, const Signature& dtypes, Shapes shapes) {
 
 /// It is not 0 at 0, as the rows that matmul_rows leaves out must be.
 void add_epilogue(Sample& sample, const Signature& dtypes) {
-  static const Formula kEpilogue = Formula::parse("sub(relu(x0), 0.5)");
-  sample.options = std::make_shared<MatmulOptions>(MatmulOptions{dtypes[2], false, kEpilogue});
+  const Formula epilogue = Formula::parse("sub(relu(x0), 0.5)");
+  sample.options = std::make_shared<MatmulOptions>(MatmulOptions{dtypes[2], false, epilogue});
 }
 
 Samples plain_samples(const Signature& dtypes) {

@@ -18,7 +18,8 @@ constexpr std::int64_t kMostWorkspace = std::int64_t{1} << 30;
 constexpr std::int64_t kWorkspaceAlignment = 256;
 constexpr std::array<std::int64_t, 3> kTensorIds{'x', 'w', 'y'};
 
-// NOLINTBEGIN(performance-enum-size): the library's own enumerations
+// The library's own enumerations.
+// NOLINTBEGIN(performance-enum-size,readability-enum-initial-value)
 enum class Kind {
   convolution = 1,
   engine,
@@ -75,7 +76,7 @@ enum class Field {
   workspace = 1003,
   notes = 1303
 };
-// NOLINTEND(performance-enum-size)
+// NOLINTEND(performance-enum-size,readability-enum-initial-value)
 
 struct Api {
   SharedLibrary library{{own_folder() + "/../nvidia/cudnn/lib/libcudnn.so.9",

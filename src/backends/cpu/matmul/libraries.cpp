@@ -193,7 +193,7 @@ class OneDnnProduct {
   }
 
   static Decline supports(const Call& call) {
-    const OneDnn* api = load_if_present<OneDnn>();
+    const auto* api = load_if_present<OneDnn>();
     if (api == nullptr) return "oneDNN 3 with OpenMP was not found";
     if (api->process != getpid()) return "oneDNN's threads did not survive the fork";
     if (call.input(0).dtype() == DType::i8 && active_target() != Target::avx512_dot) {

@@ -22,7 +22,7 @@ HWY_INLINE const T* line_of(Spaced lines, std::int64_t index) {
 
 template <class T>
 void interleave_as(Spaced rows, std::int64_t words, Word flip, Word* strip) {
-  constexpr int kEach = sizeof(Word) / sizeof(T);
+  constexpr int kEach = 4 / sizeof(T);
   // Rows are too short and too far apart for the hardware to see what comes.
   constexpr int kRowsAhead = 16;
   for (std::int64_t k = 0; k < words * kEach; k += kEach, strip += kWidth) {
