@@ -32,8 +32,7 @@ Step::Step(const experimental::Kernel& row, const experimental::Call& original, 
   call.option_struct = options.get();
 }
 
-Recording::Recording(const Device& device)
-    : device_(device), number_(++captures_begun), next_address_(kFirstMadeUpAddress) {
+Recording::Recording(const Device& device) : device_(device), number_(++captures_begun) {
   forbid("another capture");
   active = this;
   ++in_progress;
@@ -52,14 +51,15 @@ std::shared_ptr<detail::Storage> Recording::defer(const Device& device, std::siz
   if (bytes == 0 || !device.implementation().shares_memory_with(device_.implementation())) {
     return detail::Storage::make(device, bytes);
   }
-  if (next_address_ + bytes > kLastMadeUpAddress) {
+  const std::size_t address = kFirstMadeUpAddress + made_up_bytes_;
+  if (address + bytes > kLastMadeUpAddress) {
     fail(ErrorCode::out_of_memory, "out of memory on {}: the capture asks for over {} bytes",
          device_.info().name, kLastMadeUpAddress - kFirstMadeUpAddress);
   }
   const auto storage = std::make_shared<detail::Storage>(device, bytes);
   storage->awaited_capture = number_;
-  storage->base = reinterpret_cast<std::byte*>(next_address_);
-  next_address_ += round_up(static_cast<std::int64_t>(bytes), 256);
+  storage->base = reinterpret_cast<std::byte*>(address);
+  made_up_bytes_ += round_up(static_cast<std::int64_t>(bytes), 256);
   return deferred.emplace_back(storage);
 }
 

@@ -58,7 +58,7 @@ class Recording {
 
   Device device_;
   std::size_t number_;
-  std::size_t next_address_;
+  std::size_t made_up_bytes_ = 0;
 };
 
 /// `Tensor::empty`, built in an undefined `tensor` so that nothing is copied.
