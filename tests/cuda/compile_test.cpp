@@ -119,7 +119,8 @@ TEST_F(Nvrtc, CompilesEveryRowForTheOldestGpu) {
       continue;
     }
     const int launched = launch_samples(*row, *device, true);
-    EXPECT_EQ(launched > 0, row->name != "matvec" && !row->name.ends_with("mma")) << label(*row);
+    EXPECT_EQ(launched > 0, row->name != "matvec" && row->name.find("mma") == std::string::npos)
+        << label(*row);
   }
 }
 
