@@ -225,7 +225,8 @@ nb::object OperatorCall::run() {
     experimental::dispatch(op_, inputs_, std::span(outputs_).first(op_.outputs.size()),
                            {.options = options_.get(), .contract = contract_});
   }
-  const std::size_t count = op_.output_count(options_.get());
+  std::size_t count = op_.outputs.size();
+  while (!outputs_[count - 1].defined()) --count;
   if (count == 1) return result(0);
   nb::list results;
   for (std::size_t i = 0; i < count; ++i) results.append(result(i));

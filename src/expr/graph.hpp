@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -81,6 +82,14 @@ struct Node {
   Scalar constant = {};
 };
 
+/// The partial derivative of a formula by one input.
+struct Derivative {
+  Formula formula;  ///< Undefined if it is 0 everywhere.
+  /// The inputs of the original that it takes, in order. If there is room for another, the last
+  /// is the gradient of the result, which it multiplies.
+  std::vector<std::size_t> reads;
+};
+
 /// A formula as a list in which no step appears twice. The last node is the result.
 struct Graph {
   static constexpr std::size_t kMaxNodes = 256;
@@ -92,6 +101,8 @@ struct Graph {
   /// `p[i]`, calls each primitive as `op_<name>`, and makes floats with `from_bits`. Equal graphs
   /// have equal text.
   [[nodiscard]] const std::string& source(DType compute) const;
+  /// Worked out on first use. It has the same parameters.
+  [[nodiscard]] const Derivative& derivative(std::size_t input) const;
 
   std::size_t inputs = 0;
   std::vector<Node> nodes;
@@ -102,6 +113,8 @@ struct Graph {
     std::string source;
   };
   mutable std::array<Printed, 4> printed_;
+  mutable std::mutex differentiating_;
+  mutable std::vector<std::optional<Derivative>> derivatives_;
 };
 
 /// The bits of a constant or a parameter in a type that formulas compute in.
@@ -124,7 +137,10 @@ Expr traced(Primitive primitive, const Operands&... operands) {
   return make_term(primitive, {Expr(operands)...});
 }
 
-/// The graph's result on other inputs, with its parameters as constants.
+/// Each node's value on other inputs. Parameters become constants, if their values are given.
+std::vector<Expr> node_values(const Graph& graph, std::span<const Expr> inputs,
+                              std::span<const Scalar> parameters = {});
+/// The last of those.
 Expr substitute(const Graph& graph, std::span<const Expr> inputs,
                 std::span<const Scalar> parameters = {});
 

@@ -22,12 +22,14 @@ Expr expr::make_leaf(Primitive primitive, const Scalar& constant) {
   return Expr(std::make_shared<const Term>(Term{.primitive = primitive, .constant = constant}));
 }
 
-Expr expr::substitute(const Graph& graph, std::span<const Expr> inputs,
+std::vector<Expr> expr::node_values(const Graph& graph, std::span<const Expr> inputs,
                       std::span<const Scalar> parameters) {
   std::vector<Expr> values;
   for (const auto& [primitive, operands, constant] : graph.nodes) {
     if (primitive == Primitive::input) {
       values.push_back(inputs[operands[0]]);
+    } else if (primitive == Primitive::parameter && parameters.empty()) {
+      values.push_back(make_leaf(primitive, operands[0]));
     } else if (arity(primitive) == 0) {
       const bool given = primitive == Primitive::parameter;
       values.push_back(make_leaf(Primitive::constant, given ? parameters[operands[0]] : constant));
@@ -39,7 +41,12 @@ Expr expr::substitute(const Graph& graph, std::span<const Expr> inputs,
       values.push_back(make_term(primitive, std::move(arguments)));
     }
   }
-  return values.back();
+  return values;
+}
+
+Expr expr::substitute(const Graph& graph, std::span<const Expr> inputs,
+                      std::span<const Scalar> parameters) {
+  return node_values(graph, inputs, parameters).back();
 }
 
 Expr::Expr(double constant) : Expr(expr::make_leaf(Primitive::constant, constant)) {}

@@ -225,8 +225,8 @@ Operator general_record() {
   };
   using Options = AttentionOptions;
   op.outputs = {"y", "lse"};
-  op.outputs_asked = [](const void* options) -> std::size_t {
-    return options_of<AttentionRequest>(options).return_lse ? 2 : 1;
+  op.outputs_asked = [](const Call& call) -> std::size_t {
+    return call.options<AttentionRequest>().return_lse ? 2 : 1;
   };
   op.parameters = {field("scale", &Options::scale),
                    field("causal", &Options::causal),

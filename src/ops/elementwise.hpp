@@ -15,6 +15,8 @@ struct FusedOptions {
   Formula expr;
   /// Set by the planner, whose operands may all be masks.
   std::optional<DType> compute = {};
+  /// Set by a tape, whose derivatives keep the parameters of their formulas.
+  std::array<Scalar, 2> parameters = {};
 };
 
 /// What the map drivers run: any call of an operator that has a formula.

@@ -96,8 +96,8 @@ Operator quantize() {
           "the largest magnitude of each `block_size` weights",
       .inputs = {{"x"}},
       .outputs = {"w", "absmax"},
-      .outputs_asked = [](const void* options) -> std::size_t {
-        return options_of<QuantizeOptions>(options).format == Format::nf4 ? 2 : 1;
+      .outputs_asked = [](const Call& call) -> std::size_t {
+        return call.options<QuantizeOptions>().format == Format::nf4 ? 2 : 1;
       },
       .parameters = {parameter("format", &QuantizeOptions::format),
                      parameter("block_size", &QuantizeOptions::block_size),

@@ -38,12 +38,12 @@ class Dispatcher {
               .inputs = gather(inputs),
               .option_struct = how.options,
               .contract = how.contract} {
-    if (op.outputs_asked || outputs.size() != op.outputs.size()) keep_asked_outputs(how.options);
-    if (op.aliasing == Aliasing::updates && !outputs[0].defined()) outputs[0] = call_.input(0);
     if (how.options == nullptr && op.make_options) {
       defaults_ = op.make_options(nullptr);
       call_.option_struct = defaults_.get();
     }
+    if (op.outputs_asked || outputs.size() != op.outputs.size()) keep_asked_outputs();
+    if (op.aliasing == Aliasing::updates && !outputs[0].defined()) outputs[0] = call_.input(0);
     device_ = recording_ ? &recording_->device()
                          : &storage_of(outputs[0].defined() ? outputs[0] : call_.input(0)).device;
     call_.device = &device_->implementation();
@@ -54,7 +54,11 @@ class Dispatcher {
     for (std::size_t i = 0; i < call_.inputs.size(); ++i) {
       check_operand(op_.input(i).name, call_.input(i), op_.input(i).packable);
     }
-    prepare_outputs();
+    if (outputs_.size() == 1) {
+      prepare_outputs<1>();
+    } else {
+      prepare_outputs<kMaxOutputs>();
+    }
     const Kernel& kernel = rows.select(call_, recording_ != nullptr, only);
     if (has_nothing_to_do()) return kernel;
     if ((kernel.layouts == Layouts::strided && !outputs_meet_inputs_) || needs_no_copy(kernel)) {
@@ -73,9 +77,9 @@ class Dispatcher {
          given.size());
   }
 
-  /// An output that the options do not ask for may have an entry, if that is undefined.
-  [[gnu::noinline]] void keep_asked_outputs(const void* options) {
-    const auto asked = std::span(op_.outputs).first(op_.output_count(options));
+  /// An output that the call does not ask for may have an entry, if that is undefined.
+  [[gnu::noinline]] void keep_asked_outputs() {
+    const auto asked = std::span(op_.outputs).first(op_.output_count(call_));
     if (outputs_.size() < asked.size() || outputs_.size() > op_.outputs.size() ||
         std::ranges::any_of(outputs_.subspan(asked.size()), &Tensor::defined)) {
       reject_count("", asked, outputs_, "outputs");
@@ -115,8 +119,10 @@ class Dispatcher {
             call_.device->info().name);
   }
 
+  /// Most calls have one output, and should not pay for clearing the specs of many.
+  template <std::size_t kRoom>
   void prepare_outputs() {
-    std::array<TensorSpec, kMaxOutputs> specs;
+    std::array<TensorSpec, kRoom> specs;
     op_.infer(call_, std::span(specs).first(outputs_.size()));
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       if (outputs_[i].defined()) {

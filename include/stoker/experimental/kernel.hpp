@@ -50,6 +50,8 @@ struct Kernel {
   bool capturable = true;
   /// It computes whatever its operator's `formula` gives, so a plan may hand it a longer one.
   bool runs_formulas = false;
+  /// `run` also takes several independent calls as one, with their operands laid end to end.
+  bool joins_calls = false;
   Efficiency efficiency = {};
 
   /// If empty, it takes every call. It sees the operands before any dense copy is made.

@@ -17,8 +17,8 @@
 namespace stoker::experimental {
 
 /// Of a record. A call of a variadic operator may have more.
-inline constexpr std::size_t kMaxInputs = 8;
-inline constexpr std::size_t kMaxOutputs = 3;
+inline constexpr std::size_t kMaxInputs = 12;
+inline constexpr std::size_t kMaxOutputs = 6;
 
 /// The dtypes that key a row: those of the `keyed` inputs, then that of the first output.
 using Signature = std::vector<DType>;
@@ -68,6 +68,15 @@ struct BoundFormula {
   bool moves_bits = false;
 };
 
+// Both are defined in gradient.hpp.
+class Forward;
+class Backward;
+
+/// Turns the gradients of a call's outputs into those of its inputs.
+using Pullback = std::function<void(Backward&)>;
+/// Shown a call before it is launched. What it returns keeps only the tensors that it needs.
+using GradientRule = std::function<Pullback(Forward&)>;
+
 /// All that Stoker knows of an operator. Checks, tests, benchmarks and bindings walk these records.
 struct Operator {
   std::string name;
@@ -75,8 +84,8 @@ struct Operator {
   std::vector<Input> inputs = {};
   bool variadic = false;  ///< The last input, which is optional, may be given any number of times.
   std::vector<std::string> outputs = {"y"};
-  /// If set: how many of the outputs, from the first, a call with these options makes.
-  std::size_t (*outputs_asked)(const void* options) = nullptr;
+  /// If set: how many of the outputs, from the first, a call makes. It is not yet checked.
+  std::size_t (*outputs_asked)(const Call&) = nullptr;
   std::vector<Parameter> parameters = {};
   /// `make_options<T>` for the option struct, if there is one.
   AnyOptions (*make_options)(const void* original) = nullptr;
@@ -89,6 +98,10 @@ struct Operator {
   std::function<Cost(const Call&)> cost = {};
   /// For an elementwise operator: the traced function from which backends make its kernels.
   std::function<BoundFormula(const Call&)> formula = {};
+
+  /// If empty, a tape differentiates `formula`. With neither, no gradient passes the operator.
+  GradientRule gradient = {};
+  std::string why_no_gradient = {};
 
   /// Fills `outputs`, which come with their shapes, sharing no arithmetic with any kernel.
   std::function<void(std::span<const Array> inputs, const void* options, std::span<Array> outputs)>
@@ -111,10 +124,8 @@ struct Operator {
   [[nodiscard]] const Input& input(std::size_t index) const {
     return inputs[std::min(index, inputs.size() - 1)];
   }
-  /// `options` is null for the defaults.
-  [[nodiscard]] std::size_t output_count(const void* options) const {
-    if (!outputs_asked) return outputs.size();
-    return outputs_asked(options ? options : make_options(nullptr).get());
+  [[nodiscard]] std::size_t output_count(const Call& call) const {
+    return outputs_asked ? outputs_asked(call) : outputs.size();
   }
 };
 

@@ -36,10 +36,10 @@ MapCall::MapCall(const Call& call)
       fused(call.op->make_options == make_options<FusedOptions>) {
   if (fused) {
     compute = call.options<FusedOptions>().compute.value_or(accumulator_of(out.dtype()));
-    return;
+  } else {
+    const bool compares = out.dtype() == DType::boolean && !bound.moves_bits;
+    compute = computed_in(type_of(compares ? *inputs[0] : out));
   }
-  const bool compares = out.dtype() == DType::boolean && !bound.moves_bits;
-  compute = computed_in(type_of(compares ? *inputs[0] : out));
   if (call.option_struct == nullptr) return;
   for (std::size_t i = 0; i < parameter_bits.size(); ++i) {
     const Scalar& value = bound.parameters[i];

@@ -138,8 +138,9 @@ class Trial {
   std::vector<Placed> place_outputs(std::span<const Tensor* const> operands,
                                     std::span<std::optional<Placed>> inputs,
                                     const Variant& variant) {
-    specs_.assign(op_.output_count(options_.get()), {});
-    op_.infer({&op_, &device_.implementation(), operands, {}, options_.get()}, specs_);
+    const Call call{&op_, &device_.implementation(), operands, {}, options_.get()};
+    specs_.assign(op_.output_count(call), {});
+    op_.infer(call, specs_);
     std::vector<Placed> outputs;
     for (std::size_t i = 0; i < specs_.size(); ++i) {
       const auto& [dtype, shape] = specs_[i];
