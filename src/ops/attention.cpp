@@ -4,6 +4,7 @@
 #include <functional>
 #include <numeric>
 
+#include "ops/attention_samples.hpp"
 #include "ops/kit.hpp"
 
 namespace stoker::ops {
@@ -67,28 +68,8 @@ Cost cost(const Call& call) {
   return {queries * seen * per_pair, bytes_moved(call) - whole_caches + read * key_bytes};
 }
 
-/// `sizes` is B, Hq, Hkv, Sq, Sk, D and Dv. `extras` are the slopes, the mask and the lengths.
-Sample attention_sample(const Signature& t, const Dims& sizes, const AttentionOptions& options,
-                        const std::array<SampleInput, 3>& extras = {}) {
-  return sample({batched(random_input(t[0], {sizes[0], sizes[1], sizes[3], sizes[5]}, 1.5)),
-                 batched(random_input(t[1], {sizes[0], sizes[2], sizes[4], sizes[5]})),
-                 batched(random_input(t[2], {sizes[0], sizes[2], sizes[4], sizes[6]})), extras[0],
-                 extras[1], extras[2]},
-                AttentionRequest{options});
-}
-
 Sample with_lse(Sample base) {
   static_cast<AttentionRequest*>(base.options.get())->return_lse = true;
-  return base;
-}
-
-/// Fills the keys and values from `first` on with NaN.
-Sample poisoned(Sample base, std::int64_t first) {
-  for (SampleInput& cache : std::span(base.inputs).subspan(1, 2)) {
-    cache.draw = [first, shape = cache.shape](Random& random, std::int64_t index) -> Exact {
-      return index / shape[3] % shape[2] >= first ? kNan : random.normal();
-    };
-  }
   return base;
 }
 
@@ -294,7 +275,14 @@ Operator paged_record() {
 }  // namespace
 
 std::vector<Operator> attention_operators() {
-  return {general_record(), causal_record(), cached_record(), paged_record()};
+  const Operator general = general_record();
+  const Operator causal = causal_record();
+  return {general,
+          causal,
+          cached_record(),
+          paged_record(),
+          attention_backward_record(general),
+          attention_backward_record(causal)};
 }
 
 }  // namespace stoker::ops

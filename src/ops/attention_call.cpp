@@ -13,9 +13,8 @@ namespace {
 
 using experimental::Call;
 
-AttentionForm form_of(const Call& call) {
-  const auto* name = std::ranges::find(kAttentionNames, call.op->name);
-  return static_cast<AttentionForm>(name - kAttentionNames.begin());
+AttentionForm form_among(std::span<const char* const> names, const Call& call) {
+  return static_cast<AttentionForm>(std::ranges::find(names, call.op->name) - names.begin());
 }
 
 const Tensor& input_named(const Call& call, std::string_view name) {
@@ -32,16 +31,20 @@ std::int64_t window_of(std::optional<std::int64_t> window) {
 }  // namespace
 
 AttentionCall::AttentionCall(const Call& call)
-    : form(form_of(call)),
-      q(call.input(0)),
-      k(call.input(1)),
-      v(call.input(2)),
+    : is_backward(call.op->name.ends_with("backward")),
+      form(is_backward ? form_among(kAttentionBackwardNames, call)
+                       : form_among(kAttentionNames, call)),
+      q(call.input(is_backward ? 1 : 0)),
+      k(call.input(is_backward ? 2 : 1)),
+      v(call.input(is_backward ? 3 : 2)),
+      g(is_backward ? call.input(0) : left_out()),
+      y(is_backward ? input_named(call, "y") : left_out()),
       slopes(input_named(call, "slopes")),
       mask(input_named(call, "mask")),
       kv_lens(input_named(call, is_paged() ? "lens" : "kv_len")),
       q_lens(input_named(call, "q_lens")),
       table(input_named(call, "table")),
-      lse(call.outputs.size() > 1 ? call.output(1) : left_out()) {
+      lse(!is_backward && call.outputs.size() > 1 ? call.output(1) : input_named(call, "lse")) {
   read_shapes();
   read_options(call);
 }

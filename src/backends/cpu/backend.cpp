@@ -102,6 +102,7 @@ void add_kernels(experimental::Table& table) {
   add_rope(table);
   add_tiled_attention(table);
   add_split_attention(table);
+  add_attention_backward(table);
   add_causal_conv(table);
   add_scans(table);
 }

@@ -23,6 +23,7 @@ void add_nf4_matmul(experimental::Table& table);
 void add_rope(experimental::Table& table);
 void add_tiled_attention(experimental::Table& table);
 void add_split_attention(experimental::Table& table);
+void add_attention_backward(experimental::Table& table);
 void add_causal_conv(experimental::Table& table);
 void add_scans(experimental::Table& table);
 

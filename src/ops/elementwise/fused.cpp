@@ -130,7 +130,11 @@ Operator fused_expr() {
       .signatures = uniform_signatures(kFloats, 1),
       .aliasing = experimental::Aliasing::exact,
       .infer = infer_fused,
-      .formula = [](const Call& call) { const auto& options = call.options<FusedOptions>(); return BoundFormula{options.expr, options.parameters}; },
+      .formula =
+          [](const Call& call) {
+            const auto& options = call.options<FusedOptions>();
+            return BoundFormula{options.expr, options.parameters};
+          },
       .reference =
           [](Inputs arrays, const void* options, Outputs outputs) {
             const Formula& formula = options_of<FusedOptions>(options).expr;

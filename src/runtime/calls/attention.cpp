@@ -77,4 +77,55 @@ void paged_attention_into(const Tensor& out, const Tensor& q, const Tensor& k, c
                                &options, contract);
 }
 
+RopeGradients rope_backward(const Tensor& g, const Tensor& x, const Tensor& cos, const Tensor& sin,
+                            const RopeBackwardOptions& options, const Contract& contract) {
+  Tensor outputs[3];
+  call_many<"rope_backward">(outputs, InputList{&g, &x, &cos, &sin, &options.positions}, &options,
+                             contract);
+  return {outputs[0], outputs[1], outputs[2]};
+}
+void rope_backward_into(const RopeGradients& out, const Tensor& g, const Tensor& x,
+                        const Tensor& cos, const Tensor& sin, const RopeBackwardOptions& options,
+                        const Contract& contract) {
+  Tensor outputs[]{out.dx, out.dcos, out.dsin};
+  call_many_into<"rope_backward">(std::span(outputs).first(options.parameter_grads ? 3 : 1),
+                                  InputList{&g, &x, &cos, &sin, &options.positions}, &options,
+                                  contract);
+}
+
+AttentionGradients attention_backward(const Tensor& g, const Tensor& q, const Tensor& k,
+                                      const Tensor& v, const AttentionOptions& options,
+                                      const AttentionResult& forward, const Contract& contract) {
+  const ops::AttentionRequest request{options};
+  Tensor outputs[3];
+  call_many<"attention_backward">(outputs,
+                                  InputList{&g, &q, &k, &v, &options.slopes, &options.mask,
+                                            &options.kv_len.tensor, &forward.y, &forward.lse},
+                                  &request, contract);
+  return {outputs[0], outputs[1], outputs[2]};
+}
+void attention_backward_into(const AttentionGradients& out, const Tensor& g, const Tensor& q,
+                             const Tensor& k, const Tensor& v, const AttentionOptions& options,
+                             const AttentionResult& forward, const Contract& contract) {
+  const ops::AttentionRequest request{options};
+  Tensor outputs[]{out.dq, out.dk, out.dv};
+  call_many_into<"attention_backward">(outputs,
+                                       InputList{&g, &q, &k, &v, &options.slopes, &options.mask,
+                                                 &options.kv_len.tensor, &forward.y, &forward.lse},
+                                       &request, contract);
+}
+
+AttentionGradients causal_attention_backward(const Tensor& g, const Tensor& q, const Tensor& k,
+                                             const Tensor& v, const Contract& contract) {
+  Tensor outputs[3];
+  call_many<"causal_attention_backward">(outputs, InputList{&g, &q, &k, &v}, nullptr, contract);
+  return {outputs[0], outputs[1], outputs[2]};
+}
+void causal_attention_backward_into(const AttentionGradients& out, const Tensor& g, const Tensor& q,
+                                    const Tensor& k, const Tensor& v, const Contract& contract) {
+  Tensor outputs[]{out.dq, out.dk, out.dv};
+  call_many_into<"causal_attention_backward">(outputs, InputList{&g, &q, &k, &v}, nullptr,
+                                              contract);
+}
+
 }  // namespace stoker

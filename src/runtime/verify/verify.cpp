@@ -202,8 +202,14 @@ class Trial {
       if (share <= 1) return share;
       throw BrokenPromise{text("the error is {:.4g} times what is allowed", share)};
     }
+    // The bound goes by the first output's dtype. A narrower output is also rounded to its own.
+    std::vector<Exact> allowance = allowance_;
+    if (is_float(actual.dtype) && size_of(actual.dtype) < size_of(specs_[0].dtype)) {
+      allowance = expected_[output].values;
+      for (Exact& value : allowance) value = ops::ulp(actual.dtype, value) / 2;
+    }
     const auto [share, index] = verification::worst_deviation(expected_[output], actual,
-                                                              kernel_.guarantee->error, allowance_);
+                                                              kernel_.guarantee->error, allowance);
     if (share <= 1) return share;
     throw BrokenPromise{text("element {} of {} is {:.17g}, not {:.17g}: {:.3g} times the bound",
                              index, op_.outputs[output], actual.values[index],

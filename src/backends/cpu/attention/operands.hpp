@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <span>
 
 #include "backends/cpu/line.hpp"
 #include "backends/cpu/simd/primitives.hpp"
@@ -80,6 +81,21 @@ struct Query {
 
 template <class T>
 inline constexpr T kHidden = -std::numeric_limits<T>::infinity();
+
+/// In `scores` [keys, queries]. The queries that see a key are consecutive, and move on with the
+/// key.
+template <class T>
+void hide_outside_windows(std::span<const Query> queries, KeyRange keys, T* scores,
+                          std::int64_t stride) {
+  std::size_t first = 0;
+  std::size_t last = 0;
+  for (std::int64_t key = keys.begin; key < keys.end; ++key, scores += stride) {
+    while (first < queries.size() && queries[first].visible.end <= key) ++first;
+    while (last < queries.size() && queries[last].visible.begin <= key) ++last;
+    std::fill(scores, scores + first, kHidden<T>);
+    std::fill(scores + last, scores + queries.size(), kHidden<T>);
+  }
+}
 
 class AttentionOperands : public ops::AttentionCall {
  public:
@@ -162,6 +178,17 @@ class AttentionOperands : public ops::AttentionCall {
     const T hides = is_bias ? kHidden<T> : 0;
     for (std::int64_t i = 0; i < count; ++i, scores += stride) {
       *scores = entries[i] == hides ? kHidden<T> : *scores + (is_bias ? entries[i] : 0);
+    }
+  }
+
+  /// Both, for `scores` [keys, queries].
+  template <class T>
+  void add_biases(std::span<const Query> tile, KeyRange keys, T* scores, std::int64_t stride,
+                  T* buffer) const {
+    if (!slopes.defined() && !mask.defined()) return;
+    for (const Query& query : tile) {
+      add_slope(query, keys, scores, stride);
+      add_mask(query, keys, scores++, stride, buffer);
     }
   }
 

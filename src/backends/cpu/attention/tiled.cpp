@@ -154,29 +154,13 @@ class QueryTile {
     for (std::int64_t key = 0; operands_.softcap != 0 && key < count; ++key) {
       operands_.cap(memory_.scores + key * kStride, columns_);
     }
-    const bool biased = operands_.slopes.defined() || operands_.mask.defined();
-    for (std::int64_t i = 0; biased && i < count_; ++i) {
-      operands_.add_slope(queries_[i], keys, memory_.scores + i, kStride);
-      operands_.add_mask(queries_[i], keys, memory_.scores + i, kStride, memory_.rows);
-    }
-    if (crosses_window(keys)) hide_outside_window(keys);
+    const auto live = std::span(queries_).first(count_);
+    operands_.add_biases(live, keys, memory_.scores, kStride, memory_.rows);
+    if (crosses_window(keys)) hide_outside_windows(live, keys, memory_.scores, kStride);
   }
 
   [[nodiscard]] bool crosses_window(KeyRange keys) const {
     return keys.begin < queries_[count_ - 1].visible.begin || keys.end > queries_[0].visible.end;
-  }
-
-  /// The queries that see a key are consecutive, and move on with the key.
-  void hide_outside_window(KeyRange keys) {
-    std::int64_t first = 0;
-    std::int64_t last = 0;
-    for (std::int64_t key = keys.begin; key < keys.end; ++key) {
-      while (first < count_ && queries_[first].visible.end <= key) ++first;
-      while (last < count_ && queries_[last].visible.begin <= key) ++last;
-      T* scores = memory_.scores + (key - keys.begin) * kStride;
-      std::fill(scores, scores + first, kHidden<T>);
-      std::fill(scores + last, scores + count_, kHidden<T>);
-    }
   }
 
   void add_values(KeyRange keys) {

@@ -48,6 +48,40 @@ void absorb(const RunningSoftmax<T>& softmax, T* scores, std::int64_t keys) {
   }
 }
 
+template <class T>
+void differentiate_softmax(T* scores, T* gradients, std::int64_t keys, std::int64_t columns,
+                           std::int64_t stride) {
+  using V = Vector<T>;
+  const V hidden = splat(-std::numeric_limits<T>::infinity());
+  const V negative_zero = splat<T>(-0.0);
+  const std::int64_t end = keys * stride;
+  for (std::int64_t column = 0; column < columns; column += kLanes<T>) {
+    V maximum = hidden;
+    for (std::int64_t at = column; at < end; at += stride) {
+      maximum = hn::Max(maximum, load(scores + at));
+    }
+    V total = splat<T>(0);
+    V weighted = splat<T>(0);
+    for (std::int64_t at = column; at < end; at += stride) {
+      const V score = load(scores + at);
+      const auto is_hidden = score == hidden;
+      const V weight = softmax_exp(score - maximum);
+      total += hn::IfThenZeroElse(is_hidden, weight);
+      weighted += hn::IfThenZeroElse(is_hidden, weight * load(gradients + at));
+      store(hn::IfThenElse(is_hidden, hidden, weight), scores + at);
+    }
+    const V share = splat<T>(1) / total;
+    const V mean = weighted / total;
+    for (std::int64_t at = column; at < end; at += stride) {
+      const auto is_hidden = load(scores + at) == hidden;
+      const V weight = load(scores + at) * share;
+      const V gradient = weight * (load(gradients + at) - mean);
+      store(hn::IfThenElse(is_hidden, negative_zero, weight), scores + at);
+      store(hn::IfThenElse(is_hidden, negative_zero, gradient), gradients + at);
+    }
+  }
+}
+
 void scale_rows(float* x, std::int64_t rows, std::int64_t columns, std::int64_t stride,
                 float scale) {
   for (std::int64_t row = 0; row < rows; ++row, x += stride) {
@@ -178,6 +212,8 @@ void sum(const CacheRows& values, const float* weights, std::int64_t stride, flo
 
 template <class T>
 constexpr auto kAbsorb = &absorb<T>;
+template <class T>
+constexpr auto kDifferentiateSoftmax = &differentiate_softmax<T>;
 constexpr auto kScaleRows = &scale_rows;
 constexpr auto kPairRows = &pair_rows;
 template <class Stored>
@@ -193,6 +229,12 @@ namespace stoker::cpu {
 template <class T>
 void absorb(const RunningSoftmax<T>& softmax, T* scores, std::int64_t keys) {
   STOKER_FOR_ACTIVE_TARGET(kAbsorb<T>)(softmax, scores, keys);
+}
+
+template <class T>
+void differentiate_softmax(T* scores, T* gradients, std::int64_t keys, std::int64_t columns,
+                           std::int64_t stride) {
+  STOKER_FOR_ACTIVE_TARGET(kDifferentiateSoftmax<T>)(scores, gradients, keys, columns, stride);
 }
 
 void scale_rows(float* x, std::int64_t rows, std::int64_t columns, std::int64_t stride,
@@ -213,6 +255,8 @@ const CacheKernels& cache_kernels(DType dtype) {
 
 template void absorb(const RunningSoftmax<float>&, float*, std::int64_t);
 template void absorb(const RunningSoftmax<double>&, double*, std::int64_t);
+template void differentiate_softmax(float*, float*, std::int64_t, std::int64_t, std::int64_t);
+template void differentiate_softmax(double*, double*, std::int64_t, std::int64_t, std::int64_t);
 
 }  // namespace stoker::cpu
 #endif

@@ -23,6 +23,13 @@ struct RunningSoftmax {
 template <class T>
 void absorb(const RunningSoftmax<T>& softmax, T* scores, std::int64_t keys);
 
+/// For [keys, columns] that hold all the keys of a tile of queries: turns `scores` into the
+/// softmax's weights, and `gradients` from those of the weights into those of the scores. Where a
+/// score is -inf both become -0, whatever else is NaN.
+template <class T>
+void differentiate_softmax(T* scores, T* gradients, std::int64_t keys, std::int64_t columns,
+                           std::int64_t stride);
+
 /// In place. `columns` is a multiple of 16.
 void scale_rows(float* x, std::int64_t rows, std::int64_t columns, std::int64_t stride,
                 float scale);
