@@ -1,11 +1,9 @@
-#include "backends/gpu/attention.hpp"
+#include "backends/cuda/attention.hpp"
 
 #include <algorithm>
 #include <bit>
 
 #include "backends/cuda/families.hpp"
-#include "backends/cuda/kernels/attention_arguments.cuh"
-#include "backends/cuda/launch.hpp"
 
 namespace stoker::cuda {
 namespace {
@@ -14,49 +12,7 @@ using gpu::packed_rows;
 using gpu::tile_count;
 using ops::AttentionCall;
 
-/// Beyond this, sums of key numbers would overflow 32 bits.
-constexpr Index kMostKeys = Index{1} << 30;
-
 Index deepest(const AttentionCall& a) { return std::max(a.depth, a.value_depth); }
-
-AttentionArguments arguments_of(const Call& call, const AttentionCall& a, Index tile_rows) {
-  const auto operand = [](const Tensor& x, const Dims& strides) {
-    if (!x.defined()) return AttentionArguments::Operand{};
-    return AttentionArguments::Operand{x.data(), strides[0], strides[1], strides[2]};
-  };
-  const Dims mask = a.mask_strides();
-  return {.q = operand(a.q, a.query_strides(a.q)),
-          .k = operand(a.k, a.cache_strides(a.k)),
-          .v = operand(a.v, a.cache_strides(a.v)),
-          .out = operand(call.output(), a.query_strides(call.output())),
-          .lse = operand(a.lse, a.lse.strides()),
-          .lengths = scalars_of(a.kv_lens),
-          .query_counts = scalars_of(a.q_lens),
-          .slopes = scalars_of(a.slopes),
-          .mask = scalars_of(a.mask),
-          .mask_strides = {mask[0], mask[1], mask[2]},
-          .table = {a.table.data(), 1, static_cast<Type>(a.table.dtype())},
-          .table_stride = a.is_paged() ? a.table.strides()[0] : 0,
-          .pages = a.pages,
-          .capacity = a.capacity,
-          .kv_len = a.kv_len,
-          .q_offset = a.q_offset.value_or(0),
-          .left = a.left,
-          .right = a.right,
-          .scale = a.scale,
-          .softcap = a.softcap,
-          .kv_heads = static_cast<unsigned>(a.kv_heads),
-          .group = static_cast<unsigned>(a.heads / a.kv_heads),
-          .queries = static_cast<unsigned>(a.queries),
-          .tiles = static_cast<unsigned>(ceil_div(packed_rows(a), tile_rows)),
-          .page_size = static_cast<unsigned>(a.page_size),
-          .depth = static_cast<int>(a.depth),
-          .value_depth = static_cast<int>(a.value_depth),
-          .offset_given = a.q_offset.has_value(),
-          .partials = call.workspace,
-          .finished = device_of(call).counters(),
-          .fault = device_of(call).fault()};
-}
 
 Decline streaming_supports(const Call& call) {
   const AttentionCall a(call);
@@ -99,28 +55,28 @@ struct Streaming {
 };
 
 experimental::Kernel streaming_row(const char* name, bool may_split) {
-  return {
-      .backend = Backend::cuda,
-      .name = name,
-      .guarantee =
-          experimental::Guarantee{.precision = Precision::strict, .batch_invariant = !may_split},
-      .layouts = Layouts::rows,
-      .efficiency = {0.25, may_split ? 0.7 : 0.1},
-      .supports = streaming_supports,
-      .workspace = [may_split](const Call& call) -> std::size_t {
-        const Streaming cut(call, AttentionCall(call), may_split);
-        return cut.splits == 1 ? 0 : cut.tiles * cut.splits * cut.state_bytes;
-      },
-      .run =
-          [may_split](const Call& call) {
-            const AttentionCall a(call);
-            const Streaming cut(call, a, may_split);
-            launch(call,
-                   program("attention_stream.cu", "attention_stream", a.q.dtype(), a.k.dtype(),
-                           cut.lanes, cut.runs, cut.rows, gpu::attention_aligned(call, 8),
-                           a.is_paged(), gpu::is_biased(a)),
-                   {cut.tiles, 256, static_cast<int>(cut.splits)}, arguments_of(call, a, cut.rows));
-          }};
+  return {.backend = Backend::cuda,
+          .name = name,
+          .guarantee = experimental::Guarantee{.precision = Precision::strict,
+                                               .batch_invariant = !may_split},
+          .layouts = Layouts::rows,
+          .efficiency = {0.25, may_split ? 0.7 : 0.1},
+          .supports = streaming_supports,
+          .workspace = [may_split](const Call& call) -> std::size_t {
+            const Streaming cut(call, AttentionCall(call), may_split);
+            return cut.splits == 1 ? 0 : cut.tiles * cut.splits * cut.state_bytes;
+          },
+          .run =
+              [may_split](const Call& call) {
+                const AttentionCall a(call);
+                const Streaming cut(call, a, may_split);
+                launch(call,
+                       program("attention_stream.cu", "attention_stream", a.q.dtype(), a.k.dtype(),
+                               cut.lanes, cut.runs, cut.rows, gpu::attention_aligned(call, 8),
+                               a.is_paged(), gpu::is_biased(a)),
+                       {cut.tiles, 256, static_cast<int>(cut.splits)},
+                       attention_arguments(call, a, cut.rows));
+              }};
 }
 
 /// How the kernels on the tensor cores cut a call.
@@ -155,7 +111,7 @@ class TensorCores {
   void run() const {
     const std::string_view mask = mask_type();
     const auto splits = static_cast<int>(cut_.splits);
-    const AttentionArguments arguments = arguments_of(call_, a_, rows_);
+    const AttentionArguments arguments = attention_arguments(call_, a_, rows_);
     if (by_groups_) {
       launch(call_,
              program("attention_wgmma.cu", "attention_wgmma", a_.k.dtype(), tiles_.depth,
@@ -204,6 +160,41 @@ experimental::Kernel tensor_core_row(const char* name, bool by_groups) {
 }
 
 }  // namespace
+
+AttentionArguments attention_arguments(const Call& call, const AttentionCall& a, Index tile_rows) {
+  const Dims mask = a.mask_strides();
+  return {.q = operand_of(a.q, a.query_strides(a.q)),
+          .k = operand_of(a.k, a.cache_strides(a.k)),
+          .v = operand_of(a.v, a.cache_strides(a.v)),
+          .out = operand_of(call.output(), a.query_strides(call.output())),
+          .lse = operand_of(a.lse, a.lse.strides()),
+          .lengths = scalars_of(a.kv_lens),
+          .query_counts = scalars_of(a.q_lens),
+          .slopes = scalars_of(a.slopes),
+          .mask = scalars_of(a.mask),
+          .mask_strides = {mask[0], mask[1], mask[2]},
+          .table = {a.table.data(), 1, static_cast<Type>(a.table.dtype())},
+          .table_stride = a.is_paged() ? a.table.strides()[0] : 0,
+          .pages = a.pages,
+          .capacity = a.capacity,
+          .kv_len = a.kv_len,
+          .q_offset = a.q_offset.value_or(0),
+          .left = a.left,
+          .right = a.right,
+          .scale = a.scale,
+          .softcap = a.softcap,
+          .kv_heads = static_cast<unsigned>(a.kv_heads),
+          .group = static_cast<unsigned>(a.heads / a.kv_heads),
+          .queries = static_cast<unsigned>(a.queries),
+          .tiles = static_cast<unsigned>(ceil_div(packed_rows(a), tile_rows)),
+          .page_size = static_cast<unsigned>(a.page_size),
+          .depth = static_cast<int>(a.depth),
+          .value_depth = static_cast<int>(a.value_depth),
+          .offset_given = a.q_offset.has_value(),
+          .partials = call.workspace,
+          .finished = device_of(call).counters(),
+          .fault = device_of(call).fault()};
+}
 
 void add_attention_rows(Table& table) {
   gpu::add_attention_forms(table, streaming_row("streaming", false));

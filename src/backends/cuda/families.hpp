@@ -14,6 +14,7 @@ void add_matmul_rows(experimental::Table& table);
 void add_conv_rows(experimental::Table& table);
 void add_quant_matmul_rows(experimental::Table& table);
 void add_attention_rows(experimental::Table& table);
+void add_attention_backward_rows(experimental::Table& table);
 void add_sampling_rows(experimental::Table& table);
 void add_state_space_rows(experimental::Table& table);
 

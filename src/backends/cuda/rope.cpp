@@ -1,11 +1,12 @@
 #include "backends/cuda/families.hpp"
+#include "backends/cuda/kernels/attention_arguments.cuh"
 #include "backends/cuda/launch.hpp"
 #include "backends/gpu/attention.hpp"
 
 namespace stoker::cuda {
 namespace {
 
-void run(const Call& call) {
+void rotate(const Call& call) {
   const ops::RopeCall rope(call);
   const Tensor& x = rope.x;
   const Tensor& y = call.output();
@@ -23,24 +24,53 @@ void run(const Call& call) {
                      .rotated = rotated,
                      .row_items = rotated / 2 + passed,
                      .interleaved = rope.interleaved,
+                     .backward = rope.is_backward,
                      .fault = device_of(call).fault(),
                      .rows = walk_of<3>(nest)};
   args.positions.stride = 1;  // The walk gives whole offsets.
-  if (args.row_items == 0) return;
+  if (nest.count() * args.row_items == 0) return;
   launch(call, program("rope.cu", "rope", x.dtype(), rope.cos.dtype()),
          Grid::covering(nest.count() * args.row_items), args);
+}
+
+/// The gradient may also be asked for those of the tables.
+void run(const Call& call) {
+  rotate(call);
+  const ops::RopeCall rope(call);
+  if (call.outputs.size() == 1 || rope.cos.numel() == 0) return;
+  const gpu::RopeTokens tokens(call);
+  launch(call, program("rope.cu", "rope_tables", rope.x.dtype(), rope.cos.dtype()),
+         Grid::covering(rope.cos.numel() / 2),
+         RopeTableArguments{
+             .dcos = call.output(1).data(),
+             .dsin = call.output(2).data(),
+             .g = call.input(0).data(),
+             .x = call.input(1).data(),
+             .positions = {rope.positions.data(), 1, static_cast<Type>(rope.positions.dtype())},
+             .dcos_stride = call.output(1).strides()[0],
+             .dsin_stride = call.output(2).strides()[0],
+             .sequence_stride = tokens.sequence_stride,
+             .sequences = tokens.sequences,
+             .heads = tokens.heads,
+             .steps = tokens.steps,
+             .table_rows = rope.cos.shape()[0],
+             .pairs = rope.cos.shape()[1] / 2,
+             .interleaved = rope.interleaved,
+             .rows = walk_of<2>(tokens.rows)});
 }
 
 }  // namespace
 
 void add_rope_rows(Table& table) {
-  add_rows(table, {.op = "rope",
-                   .backend = Backend::cuda,
-                   .name = "thread_per_pair",
-                   .guarantee = kExacting,
-                   .layouts = Layouts::rows,
-                   .efficiency = {0.5, 0.5},
-                   .run = run});
+  for (const char* op : {"rope", "rope_backward"}) {
+    add_rows(table, {.op = op,
+                     .backend = Backend::cuda,
+                     .name = "thread_per_pair",
+                     .guarantee = kExacting,
+                     .layouts = Layouts::rows,
+                     .efficiency = {0.5, 0.5},
+                     .run = run});
+  }
 }
 
 }  // namespace stoker::cuda

@@ -14,6 +14,17 @@ namespace stoker::gpu {
 /// Over the rows of rope: in the output, in x, and in the positions or else the tables.
 LoopNest rope_rows(const ops::RopeCall& rope, const Tensor& out);
 
+/// The rows of g and x that the gradients of rope's tables sum over.
+struct RopeTokens {
+  explicit RopeTokens(const experimental::Call& call);
+
+  LoopNest rows;  ///< Seen as [sequences, heads, steps].
+  std::int64_t sequences;
+  std::int64_t steps;
+  std::int64_t heads;
+  std::int64_t sequence_stride = 0;  ///< In the positions.
+};
+
 /// The query rows that share a key head.
 inline std::int64_t packed_rows(const ops::AttentionCall& a) {
   return a.queries * (a.heads / a.kv_heads);
@@ -45,6 +56,31 @@ struct MatrixTiling {
   std::int64_t tiles;
   std::int64_t splits;
   Dims states;  ///< Of f32.
+};
+
+// The gradients take two kernels, so that no sum is shared and their bits repeat. In the first a
+// workgroup owns some packed rows, meets their keys, and gives dq. In the second it owns some keys,
+// meets their rows, and gives dk and dv.
+
+/// As `attention_aligned`, for all the rows that the gradients read and write.
+bool gradients_aligned(const experimental::Call& call, std::int64_t run);
+
+/// What the first kernel leaves the second in the workspace. For each key head, four planes over
+/// its packed rows: the softmax's origin, the inverse of its total, the weighted mean of dP, and
+/// for the matrix units the log-sum-exp to base 2.
+Dims statistics_shape(const ops::AttentionCall& a);
+std::size_t statistics_bytes(const experimental::Call& call);
+
+/// How either kernel cuts a call on the plain cores.
+struct GradientTiling {
+  GradientTiling(const ops::AttentionCall& a, bool owns_keys);
+
+  /// The threads form a square, and each takes 4 by 4 pairs of a tile.
+  std::int64_t side;
+  std::int64_t blocks;  ///< Of 4 `side` columns, that a workgroup sums.
+  std::int64_t parts;   ///< The workgroups that share a tile's columns.
+  std::int64_t tiles;   ///< Of one key head.
+  std::int64_t workgroups;
 };
 
 /// Adds `row` for each form of attention.

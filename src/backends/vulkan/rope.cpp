@@ -5,9 +5,10 @@
 namespace stoker::vulkan {
 namespace {
 
-void run_rope(const Call& call) {
+void rotate(const Call& call) {
   const ops::RopeCall rope(call);
   const Tensor& y = call.output();
+  if (y.numel() == 0) return;
   const LoopNest rows = gpu::rope_rows(rope, y);
   const Index pairs = rope.cos.shape()[1] / 2;
   const Index row_items = same_view(rope.x, y) ? pairs : y.shape()[-1] - pairs;
@@ -18,20 +19,41 @@ void run_rope(const Call& call) {
   shader.index("table_rows", rope.cos.shape()[0])
       .index("pairs", pairs)
       .index("row_items", row_items);
+  shader.integer("backward", rope.is_backward ? 1 : 0);
   shader.integer("interleaved", rope.interleaved ? 1 : 0).cover(rows.count() * row_items);
+}
+
+/// The gradient may also be asked for those of the tables.
+void run(const Call& call) {
+  rotate(call);
+  const ops::RopeCall rope(call);
+  if (call.outputs.size() == 1 || rope.cos.numel() == 0) return;
+  const gpu::RopeTokens tokens(call);
+  Shader shader(call, "rope_tables.comp",
+                {.in_f64 = rope.x.dtype() == DType::f64, .any_dtypes = true});
+  shader.writes("DCOS", call.output(1)).writes("DSIN", call.output(2));
+  shader.reads("G", call.input(0)).reads("X", call.input(1)).reads("POSITIONS", rope.positions);
+  shader.walk(tokens.rows).index("sequences", tokens.sequences).index("heads", tokens.heads);
+  shader.index("steps", tokens.steps).index("sequence_stride", tokens.sequence_stride);
+  shader.index("dcos_stride", call.output(1).strides()[0]);
+  shader.index("dsin_stride", call.output(2).strides()[0]);
+  shader.index("table_rows", rope.cos.shape()[0]).index("pairs", rope.cos.shape()[1] / 2);
+  shader.integer("interleaved", rope.interleaved ? 1 : 0).cover(rope.cos.numel() / 2);
 }
 
 }  // namespace
 
 void add_rope_rows(Table& table) {
-  add_rows(table, {.op = "rope",
-                   .backend = Backend::vulkan,
-                   .name = "thread_per_pair",
-                   .guarantee = kExacting,
-                   .layouts = Layouts::rows,
-                   .efficiency = {0.5, 0.6},
-                   .supports = needs_f64,
-                   .run = run_rope});
+  for (const char* op : {"rope", "rope_backward"}) {
+    add_rows(table, {.op = op,
+                     .backend = Backend::vulkan,
+                     .name = "thread_per_pair",
+                     .guarantee = kExacting,
+                     .layouts = Layouts::rows,
+                     .efficiency = {0.5, 0.6},
+                     .supports = needs_f64,
+                     .run = run});
+  }
 }
 
 }  // namespace stoker::vulkan

@@ -55,6 +55,7 @@ struct RopeArguments {
   Index rotated;
   Index row_items;  ///< Pairs, then elements to pass through.
   bool interleaved;
+  bool backward;
   Fault* fault;
   Walk<3> rows;  ///< Of y, x, and the positions or the tables.
 };

@@ -39,6 +39,50 @@ struct AttentionArguments {
   Fault* fault;
 };
 
+struct AttentionBackwardArguments {
+  AttentionArguments forward;  ///< Its `out` and `lse` are inputs, and null if left out.
+  AttentionArguments::Operand g, dq, dk, dv;
+  void* statistics;  ///< As `gpu::statistics_shape` has them.
+  Index plane;       ///< From one of their planes to the next.
+  unsigned owners;   ///< The key heads of all sequences.
+  unsigned section;  ///< So many of them run together.
+  unsigned tiles;    ///< Of one key head.
+  unsigned parts;    ///< The blocks that share a tile's columns.
+};
+
+/// The tiles of attention_backward_mma.cu, for rows that are padded to `width`.
+struct GradientTiles {
+  static constexpr int kOwned = 128;
+  /// The lines of a stage. Without warpgroups, all must fit in the 99 KB of a smaller GPU.
+  [[nodiscard]] constexpr int met() const { return by_groups || width == 64 ? 64 : 32; }
+  /// Two tiles that are owned, and two stages. Those hold two tiles that are met, and 1 KB for
+  /// their statistics. Another aligns it all.
+  [[nodiscard]] constexpr int owned_bytes() const { return kOwned * width * 2; }
+  [[nodiscard]] constexpr int met_bytes() const { return met() * width * 2; }
+  [[nodiscard]] constexpr int stage_bytes() const { return 2 * met_bytes() + 1024; }
+  [[nodiscard]] constexpr int shared_bytes() const {
+    return 2 * owned_bytes() + 2 * stage_bytes() + 1024;
+  }
+
+  int width;
+  bool by_groups;
+};
+
+/// For the gradients of rope's tables.
+struct RopeTableArguments {
+  void* dcos;
+  void* dsin;
+  const void* g;
+  const void* x;
+  Scalars positions;
+  Index dcos_stride, dsin_stride, sequence_stride;
+  Index sequences, heads, steps;
+  Index table_rows;
+  Index pairs;
+  bool interleaved;
+  Walk<2> rows;  ///< Of g and x.
+};
+
 /// The tiles of the kernels on the tensor cores, for head sizes that are padded to 16.
 struct AttentionTiles {
   /// A tile in shared memory is made of panels 64 halves wide.

@@ -11,6 +11,11 @@ constexpr int half_of(int e) { return e / 2 % 2; }
 constexpr int column_offset(int e) { return e / 4 * 8 + e % 2; }
 inline int column_of(int e) { return lane() % 4 * 2 + column_offset(e); }
 
+inline float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 /// In place of a mask's dtype: no bias of any kind, or only a softcap or slopes.
 struct Unbiased {};
 struct Unmasked {};
@@ -84,11 +89,6 @@ class RunningSoftmax {
   /// The origin follows the maximum only once that is this far ahead, which is seldom, so the sums
   /// seldom need rescaling. Weights stay below 256.
   static constexpr float kSlack = 5.5F;
-
-  static float power_of_two(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-  }
 
   void add_biases(const AttentionArguments& args, float (&x)[kScores], int base) const {
     const int first = base + column_of(0);

@@ -6,7 +6,7 @@
 
 namespace stoker::cuda {
 
-/// Names a right operand in shared memory, in swizzled panels whose rows take 128 bytes.
+/// Names an operand in shared memory, in swizzled panels whose rows take 128 bytes.
 inline u64 panel_descriptor(u32 address, u32 panel_bytes) {
   constexpr u64 kSwizzle = u64{1} << 62;
   constexpr u64 kEightRows = u64{1024 / 16} << 32;
@@ -31,6 +31,9 @@ inline u64 panel_descriptor(u32 address, u32 panel_bytes) {
                  "}, {%64,%65,%66,%67}, %68, %69, 1, 1, %70;"                                   \
                  : STOKER_SUMS_32(0), STOKER_SUMS_32(32) : STOKER_FACTORS);                     \
   }
+#define STOKER_SHARED_WGMMA(type)                                                               \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {" STOKER_FIRST_32 \
+               "}, %32, %33, %34, 1, 1, 0, 0;" : STOKER_SUMS_32(0) : "l"(a), "l"(b), "n"(int{kAdds}))
 // clang-format on
 
 /// Starts c [64, 2 kCount] = a [64, 16] times b, plus c if `kAdds`. A row in b's panels is one of
@@ -42,6 +45,16 @@ void start_product(float (&c)[kCount], const Vector<u32, 4>& a, u64 b) {
     STOKER_WGMMA("f16")
   } else {
     STOKER_WGMMA("bf16")
+  }
+}
+
+/// The same for c [64, 64], with a's rows and b's columns both as rows of panels.
+template <class Half, bool kAdds>
+void start_shared_product(float (&c)[32], u64 a, u64 b) {
+  if constexpr (kSame<Half, f16>) {
+    STOKER_SHARED_WGMMA("f16");
+  } else {
+    STOKER_SHARED_WGMMA("bf16");
   }
 }
 

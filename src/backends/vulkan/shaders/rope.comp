@@ -26,8 +26,10 @@ void main() {
   }
   const Operand cosines = advanced(COS, row * args.cos_stride);
   const Operand sines = advanced(SIN, row * args.sin_stride);
-  precise Real turned_first = fma(first, load(cosines, i), -second * load(sines, i));
-  precise Real turned_second = fma(second, load(cosines, j), first * load(sines, j));
+  const Real first_sine = args.backward != 0 ? -load(sines, j) : load(sines, i);
+  const Real second_sine = args.backward != 0 ? -load(sines, i) : load(sines, j);
+  precise Real turned_first = fma(first, load(cosines, i), -second * first_sine);
+  precise Real turned_second = fma(second, load(cosines, j), first * second_sine);
   store(Y, at[0] + i, turned_first);
   store(Y, at[0] + j, turned_second);
 }
