@@ -159,7 +159,12 @@ void OperatorCall::take_input(std::size_t index, nb::handle value) {
   } else {
     const TensorObject* object = as_tensor(value);
     if (!object) object = &imported_.emplace_front(import_tensor(value));
-    if (index == 0 && op_.aliasing == Aliasing::updates) take_output(0, value);
+    if (op_.aliasing == Aliasing::updates) {
+      const auto named = std::ranges::find(op_.outputs, op_.input(index).name);
+      if (index == 0 || named != op_.outputs.end()) {
+        take_output(index == 0 ? 0 : static_cast<std::size_t>(named - op_.outputs.begin()), value);
+      }
+    }
     inputs_[index] = &object->tensor;
   }
 }

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "ops/movement.hpp"
+#include "stoker/ops/backward.hpp"
 
 namespace stoker::ops {
 namespace {
@@ -262,7 +263,13 @@ Operator nonzero() {
   };
 }
 
-bool is_index_add(const Call& call) { return call.op->name == "index_add"; }
+bool is_index_add(const Call& call) { return call.op->name != "scatter_add"; }
+
+/// Null unless the call stands for an embedding_backward.
+const EmbeddingBackwardOptions* table_options(const Call& call) {
+  if (call.op->make_options != make_options<EmbeddingBackwardOptions>) return nullptr;
+  return &call.options<EmbeddingBackwardOptions>();
+}
 
 Dims index_strides(const Call& call, int axis) {
   if (!is_index_add(call)) return call.input(1).strides();
@@ -281,7 +288,9 @@ Dims with_one_step(Dims shape, int axis) {
 }  // namespace
 
 ScatterLines::ScatterLines(const Call& call)
-    : axis(resolve_axis(*call.options<IndexOptions>().dim, call.output().shape())),
+    : axis(table_options(call)
+               ? 0
+               : resolve_axis(*call.options<IndexOptions>().dim, call.output().shape())),
       shape(call.input(is_index_add(call) ? 2 : 1).shape()),
       strides{call.output().strides(), call.input(0).strides(), index_strides(call, axis),
               call.input(2).strides()},
@@ -289,7 +298,8 @@ ScatterLines::ScatterLines(const Call& call)
       slots(call.output().shape()[axis]),
       addends(shape[axis]),
       abreast(lines.count() > 1 && std::abs(lines.strides(src)[-1]) < std::abs(step(src))),
-      leaves_gaps(addends == 0 || lines.count() * slots < call.output().numel()) {}
+      leaves_gaps(addends == 0 || lines.count() * slots < call.output().numel()),
+      skipped(table_options(call) ? table_options(call)->padding_idx : std::nullopt) {}
 
 std::uint64_t nonzero_bits(DType dtype) {
   const std::uint64_t all = ~std::uint64_t{0} >> (64 - 8 * size_of(dtype));

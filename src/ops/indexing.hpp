@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "core/loop_nest.hpp"
 #include "stoker/experimental/call.hpp"
@@ -28,6 +29,8 @@ struct ScatterLines {
   bool abreast;
   /// Whether the lines leave some of the output untouched, so that the base must be copied first.
   bool leaves_gaps;
+  /// For embedding_backward: an index whose addends are left out.
+  std::optional<std::int64_t> skipped;
 };
 
 /// The bits of which any one makes an element of `dtype` other than zero.

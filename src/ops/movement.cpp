@@ -325,6 +325,30 @@ Operator triangle(const char* name, std::string_view relation) {
       {{{4096, 4096}, {}}});
 }
 
+Operator pad() {
+  using enum PadMode;
+  std::vector<experimental::Parameter> parameters = border_parameters();
+  parameters.push_back(parameter("value", &PadOptions::value));
+  return rearranging<PadOptions>(
+      {.name = "pad",
+       .summary = "x with a border of `pads`: constant, replicate, reflect or circular",
+       .parameters = parameters},
+      padded_shape, padded_value,
+      {{{3, 50}, {{{1, 2}, {19, 22}}, constant, -2.7}},
+       {{2, 2, 32}, {{{0, 0}, {1, 0}, {16, 32}}, constant, 3}},
+       {{2, 0}, {{{0, 1}, {2, 1}}, constant, 1}},
+       {{1, 3, 45}, {{{1, 0}, {0, 2}, {21, 3}}, replicate}},
+       {{3, 48}, {{{2, 1}, {47, 20}}, reflect}},
+       {{1, 600}, {{{0, 1}, {301, 202}}, constant, 5}},
+       {{2, 600}, {{{0, 0}, {301, 202}}, replicate}},
+       {{2, 600}, {{{0, 0}, {301, 202}}, reflect}},
+       {{2, 3}, {{{5, 3}, {40, 31}}, circular}},
+       {{2, 41}, {{{0, 0}, {3, 50}}, circular}}},
+      {{{4096, 4096}, {{{1, 2}, {1, 2}}, constant}}, {{4096, 4096}, {{{3, 3}, {3, 3}}, reflect}}});
+}
+
+}  // namespace
+
 Dims padded_shape(const Dims& x, const PadOptions& options) {
   const PadMode mode = required(options.mode, "mode");
   require(std::ssize(options.pads) == x.size(),
@@ -361,28 +385,9 @@ Exact padded_value(const Array& x, const PadOptions& options, Dims position) {
   return element_at(x, position);
 }
 
-Operator pad() {
-  using enum PadMode;
-  return rearranging<PadOptions>(
-      {.name = "pad",
-       .summary = "x with a border of `pads`: constant, replicate, reflect or circular",
-       .parameters = {parameter("pads", &PadOptions::pads), parameter("mode", &PadOptions::mode),
-                      parameter("value", &PadOptions::value)}},
-      padded_shape, padded_value,
-      {{{3, 50}, {{{1, 2}, {19, 22}}, constant, -2.7}},
-       {{2, 2, 32}, {{{0, 0}, {1, 0}, {16, 32}}, constant, 3}},
-       {{2, 0}, {{{0, 1}, {2, 1}}, constant, 1}},
-       {{1, 3, 45}, {{{1, 0}, {0, 2}, {21, 3}}, replicate}},
-       {{3, 48}, {{{2, 1}, {47, 20}}, reflect}},
-       {{1, 600}, {{{0, 1}, {301, 202}}, constant, 5}},
-       {{2, 600}, {{{0, 0}, {301, 202}}, replicate}},
-       {{2, 600}, {{{0, 0}, {301, 202}}, reflect}},
-       {{2, 3}, {{{5, 3}, {40, 31}}, circular}},
-       {{2, 41}, {{{0, 0}, {3, 50}}, circular}}},
-      {{{4096, 4096}, {{{1, 2}, {1, 2}}, constant}}, {{4096, 4096}, {{{3, 3}, {3, 3}}, reflect}}});
+std::vector<experimental::Parameter> border_parameters() {
+  return {parameter("pads", &PadOptions::pads), parameter("mode", &PadOptions::mode)};
 }
-
-}  // namespace
 
 Samples by_size(const Signature& dtypes, Samples samples) {
   constexpr std::array kOfEachSize{DType::u8, DType::bf16, DType::f32, DType::i64};

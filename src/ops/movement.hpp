@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "ops/kit.hpp"
+#include "stoker/ops/movement.hpp"
 
 namespace stoker::ops {
 
@@ -23,6 +24,12 @@ std::int64_t index_of(const Dims& position, const Dims& shape);
 
 /// Sets each element of `out` to `value(position)`.
 void tabulate(Array& out, const std::function<Exact(Dims position)>& value);
+
+// What pad shares with its gradient.
+std::vector<experimental::Parameter> border_parameters();
+/// It checks the options.
+Dims padded_shape(const Dims& x, const PadOptions& options);
+Exact padded_value(const Array& x, const PadOptions& options, Dims position);
 
 /// Of an operator that reads one element for each that it writes.
 Cost cost_of_output(const Call& call);

@@ -16,19 +16,8 @@ Input affine_input(std::string name) {
 }
 
 void infer_norm(const NormCall& norm, std::span<TensorSpec> outputs) {
-  const Tensor& x = norm.x;
-  require(x.rank() >= 1, "x must have an axis to normalise");
-  require(norm.eps >= 0, "eps must not be negative, got {}", norm.eps);
-  expect_shape("residual", norm.residual, x.shape());
-  for (const auto& [name, affine] : {std::pair{"weight", &norm.weight}, {"bias", &norm.bias}}) {
-    if (!affine->defined()) continue;
-    expect_shape(name, *affine, {x.shape()[-1]});
-    const DType dtype = affine->dtype();
-    require(dtype == x.dtype() || (dtype == DType::f32 && is_half(x.dtype())) ||
-                (is_half(dtype) && x.dtype() == DType::f32),
-            "{} is {}, but x is {}; only f32 and a half type may mix", name, dtype, x.dtype());
-  }
-  std::ranges::fill(outputs, TensorSpec{x.dtype(), x.shape()});
+  norm.check();
+  std::ranges::fill(outputs, TensorSpec{norm.x.dtype(), norm.x.shape()});
 }
 
 void normalise(const Array& x, const Array& weight, const Array& bias, bool centred,
@@ -185,6 +174,20 @@ NormCall NormCall::add_rms(const Call& call) {
 NormCall NormCall::layer(const Call& call) {
   return {call.input(0), left_out(), call.input(1), call.input(2), call.options<NormOptions>().eps,
           true};
+}
+
+void NormCall::check() const {
+  require(x.rank() >= 1, "x must have an axis to normalise");
+  require(eps >= 0, "eps must not be negative, got {}", eps);
+  expect_shape("residual", residual, x.shape());
+  for (const auto& [name, affine] : {std::pair{"weight", &weight}, {"bias", &bias}}) {
+    if (!affine->defined()) continue;
+    expect_shape(name, *affine, {x.shape()[-1]});
+    const DType dtype = affine->dtype();
+    require(dtype == x.dtype() || (dtype == DType::f32 && is_half(x.dtype())) ||
+                (is_half(dtype) && x.dtype() == DType::f32),
+            "{} is {}, but x is {}; only f32 and a half type may mix", name, dtype, x.dtype());
+  }
 }
 
 std::vector<Operator> norm_operators() {

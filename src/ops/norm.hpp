@@ -14,6 +14,9 @@ struct NormCall {
   static NormCall add_rms(const experimental::Call& call);
   static NormCall layer(const experimental::Call& call);
 
+  /// Refuses operands that do not suit one another.
+  void check() const;
+
   const Tensor& x;
   const Tensor& residual;
   const Tensor& weight;

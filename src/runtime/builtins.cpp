@@ -35,6 +35,8 @@ constexpr std::array kFamilies{
     ops::cache_write_operators,
     ops::embedding_operators,
     ops::reduce_operators, ops::norm_operators,
+    ops::norm_backward_operators, ops::routing_backward_operators,
+    ops::loss_operators, ops::optimizer_operators,
     ops::matmul_operators,
     ops::conv_operators,
     ops::quant_operators, ops::quant_matmul_operators,

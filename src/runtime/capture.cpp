@@ -8,6 +8,7 @@
 #include "core/layout.hpp"
 #include "core/storage.hpp"
 #include "runtime/fusion.hpp"
+#include "runtime/joining.hpp"
 #include "runtime/recording.hpp"
 #include "stoker/experimental/device_interface.hpp"
 
@@ -125,6 +126,7 @@ Plan capture(const Device& device, const std::function<void()>& calls) {
     Recording recording(device);
     calls();
     fuse_elementwise_steps(recording);
+    join_steps(recording);
     results = take_results(recording);
     state.steps = std::move(recording.steps);
   }

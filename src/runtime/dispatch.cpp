@@ -10,6 +10,7 @@
 #include "core/storage.hpp"
 #include "dispatch/rows.hpp"
 #include "runtime/recording.hpp"
+#include "runtime/updates.hpp"
 #include "stoker/experimental/device_interface.hpp"
 #include "stoker/ops/movement.hpp"
 
@@ -43,7 +44,7 @@ class Dispatcher {
       call_.option_struct = defaults_.get();
     }
     if (op.outputs_asked || outputs.size() != op.outputs.size()) keep_asked_outputs();
-    if (op.aliasing == Aliasing::updates && !outputs[0].defined()) outputs[0] = call_.input(0);
+    if (op.aliasing == Aliasing::updates) name_updated_outputs();
     device_ = recording_ ? &recording_->device()
                          : &storage_of(outputs[0].defined() ? outputs[0] : call_.input(0)).device;
     call_.device = &device_->implementation();
@@ -85,6 +86,13 @@ class Dispatcher {
       reject_count("", asked, outputs_, "outputs");
     }
     outputs_ = outputs_.first(asked.size());
+  }
+
+  [[gnu::noinline]] void name_updated_outputs() {
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      const std::optional<std::size_t> input = updated_input(op_, i);
+      if (input && !outputs_[i].defined()) outputs_[i] = call_.input(*input);
+    }
   }
 
   /// One entry for each input of the record.
@@ -151,15 +159,17 @@ class Dispatcher {
     for (const Tensor* input : call_.inputs) {
       outputs_meet_inputs_ |= input->defined() && storage_of(*input).overlaps(storage_of(output));
     }
-    if (op_.aliasing == Aliasing::updates && index == 0) check_update();
+    if (op_.aliasing == Aliasing::updates) check_update(index);
   }
 
-  [[gnu::noinline]] void check_update() const {
-    const std::string& name = op_.inputs[0].name;
-    require(same_view(outputs_[0], call_.input(0)), "the output must be {} itself", name);
-    for (std::size_t other = 1; other < call_.inputs.size(); ++other) {
-      require(!certainly_overlap(outputs_[0], call_.input(other)), "{} must not overlap {}",
-              op_.input(other).name, name);
+  [[gnu::noinline]] void check_update(std::size_t index) const {
+    const std::optional<std::size_t> input = updated_input(op_, index);
+    if (!input) return;
+    const std::string& name = op_.inputs[*input].name;
+    require(same_view(outputs_[index], call_.input(*input)), "the output must be {} itself", name);
+    for (std::size_t other = 0; other < call_.inputs.size(); ++other) {
+      require(other == *input || !certainly_overlap(outputs_[index], call_.input(other)),
+              "{} must not overlap {}", op_.input(other).name, name);
     }
   }
 
@@ -222,11 +232,14 @@ class Dispatcher {
     }
     std::vector<Tensor> dense_inputs(call_.inputs.size());
     std::vector<const Tensor*> inputs(call_.inputs.begin(), call_.inputs.end());
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (const auto input = updated_input(op_, i)) dense_inputs[*input] = outputs[i];
+    }
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const Tensor& input = *inputs[i];
-      const bool updated = i == 0 && op_.aliasing == Aliasing::updates;
-      if (updated ? same_view(input, outputs[0]) : reads_in_place(kernel, input)) continue;
-      dense_inputs[i] = updated ? outputs[0] : dense_like(input);
+      const bool updated = dense_inputs[i].defined();
+      if (updated ? same_view(input, dense_inputs[i]) : reads_in_place(kernel, input)) continue;
+      if (!updated) dense_inputs[i] = dense_like(input);
       copy_into(dense_inputs[i], input);
       inputs[i] = &dense_inputs[i];
     }

@@ -90,6 +90,9 @@ void add_kernels(experimental::Table& table) {
   add_embedding(table);
   add_reductions(table);
   add_norms(table);
+  add_norm_backward(table);
+  add_routing_backward(table);
+  add_training(table);
   add_sampling(table);
   add_quantization(table);
   add_gemm(table);

@@ -1,4 +1,4 @@
-// index_add, scatter_add and nonzero.
+// index_add, scatter_add, embedding_backward and nonzero.
 #include <hwy/cache_control.h>
 
 #include <array>
@@ -9,6 +9,7 @@
 #include "backends/cpu/movement.hpp"
 #include "backends/cpu/runs.hpp"
 #include "backends/cpu/simd/moves.hpp"
+#include "backends/embedding_backward.hpp"
 #include "ops/indexing.hpp"
 
 namespace stoker::cpu {
@@ -90,9 +91,11 @@ class Scatter : public Job {
     with_indices(indices, [&](const auto* values) {
       const std::int64_t stride = indices.stride;
       const auto slots = static_cast<std::uint64_t>(plan_.slots);
+      const std::optional<std::int64_t> skipped = plan_.skipped;
 #pragma GCC unroll 4
       for (std::int64_t i = 0; i < count; ++i) {
         const std::int64_t slot = values[i * stride];
+        if (slot == skipped) continue;
         if (static_cast<std::uint64_t>(slot) >= slots) reject_index(call_, slot, plan_.slots - 1);
         use(i, slot);
       }
@@ -194,7 +197,8 @@ class Scatter : public Job {
     const Line src = across(Operand::src, line);
     const Line out = across(Operand::out, line).shifted(slot * plan_.step(Operand::out));
     const auto addends_at = [&](std::int64_t k) {
-      return src.shifted(order_[std::min(k, plan_.addends - 1)] * plan_.step(Operand::src));
+      return src.shifted(order_[std::min(k, ends_[plan_.slots - 1] - 1)] *
+                         plan_.step(Operand::src));
     };
     const std::int64_t begin = slot > 0 ? ends_[slot - 1] : 0;
     if (begin == ends_[slot]) {
@@ -296,6 +300,11 @@ void add_indexing(Table& table) {
     add_float_rows<Scatter>(table, row);
     add_rows(table, with_job<Scatter<std::int64_t>>(row), computes_in<std::int64_t>);
   }
+  const Kernel in_order = exacting_row("index_add", "in_order");
+  add_rows(table, as_embedding_backward(with_job<Scatter<float>>(in_order), move),
+           computes_in<float>);
+  add_rows(table, as_embedding_backward(with_job<Scatter<double>>(in_order), move),
+           computes_in<double>);
   add_rows(table, with_function(exacting_row("nonzero", "count_and_list"), nonzero));
 }
 

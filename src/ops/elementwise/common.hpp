@@ -13,9 +13,14 @@ using experimental::BoundFormula;
 
 /// Those of elementwise.def.
 std::vector<Operator> plain_elementwise_operators();
-/// affine, clamp, pow_int, where and masked_fill.
+/// affine, clamp, pow_int and its gradient, where and masked_fill.
 std::vector<Operator> parametric_operators();
 Operator fused_expr();
+
+/// Stands in a formula for one of `BoundFormula::parameters`.
+inline Expr given_at_launch(int number) {
+  return expr::make_leaf(expr::Primitive::parameter, number);
+}
 
 /// Of the inputs that were given.
 Dims broadcast_of_inputs(const Call& call);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ops/elementwise/common.hpp"
+#include "ops/elementwise/powers.hpp"
 #include "stoker/ops/elementwise.hpp"
 
 namespace stoker::ops {
@@ -13,8 +14,6 @@ using expr::Primitive;
 using expr::traced;
 
 constexpr std::array kMasks{DType::boolean, DType::u8};
-
-Expr given_at_launch(int number) { return expr::make_leaf(Primitive::parameter, number); }
 
 Exact exact_value(const Scalar& value) {
   return value.is_integer() ? static_cast<Exact>(value.integer()) : value.real();
@@ -144,33 +143,9 @@ Operator clamp() {
       ClampOptions{1, 2});
 }
 
-Expr repeated_product(const Expr& x, std::int64_t n) {
-  if (n < 0) return 1 / repeated_product(x, -n);
-  if (n < 2) return n == 0 ? 1 : x;
-  return n % 2 == 0 ? square(repeated_product(x, n / 2)) : repeated_product(x, n - 1) * x;
-}
-
 BoundFormula pow_int_formula(const Call& call) {
-  // Each multiplication adds half an ULP, which the later squarings double.
-  static constexpr std::int64_t kMostMultiplied = 8;
-  static const std::vector<Formula> products = [] {
-    std::vector<Formula> all;
-    for (std::int64_t n = -kMostMultiplied; n <= kMostMultiplied; ++n) {
-      all.push_back(fuse([n](const Expr& x) { return repeated_product(x, n); }));
-    }
-    return all;
-  }();
-  static const Formula power = fuse([](const Expr& x) { return pow(x, given_at_launch(0)); });
-  static const Formula two_powers =
-      fuse([](const Expr& x) { return pow(x, given_at_launch(0)) * pow(x, given_at_launch(1)); });
-
-  const std::optional<std::int64_t>& option = call.options<PowIntOptions>().n;
-  require(option.has_value(), "the option `n` is required");
-  const std::int64_t n = *option;
-  require(std::in_range<std::int32_t>(n), "n must be within the range of i32, got {}", n);
-  if (std::abs(n) <= kMostMultiplied) return {products[n + kMostMultiplied]};
-  if (std::abs(n) <= 1 << 24) return {power, {n}};
-  return {two_powers, {n / 256 * 256, n % 256}};  // An f32 holds each part exactly.
+  static const IntegerPowers powers(1, [](auto, const Expr& power, const Expr&) { return power; });
+  return powers.of(exponent_of(call));
 }
 
 Samples pow_int_samples(const Signature& dtypes) {
@@ -294,7 +269,7 @@ Operator masked_fill() {
 }  // namespace
 
 std::vector<Operator> parametric_operators() {
-  return {affine(), clamp(), pow_int(), where(), masked_fill()};
+  return {affine(), clamp(), pow_int(), pow_int_backward(), where(), masked_fill()};
 }
 
 }  // namespace stoker::ops

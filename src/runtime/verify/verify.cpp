@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "ops/exact.hpp"
+#include "runtime/updates.hpp"
 #include "runtime/verify/compare.hpp"
 #include "runtime/verify/placement.hpp"
 #include "stoker/capture.hpp"
@@ -144,10 +145,14 @@ class Trial {
     std::vector<Placed> outputs;
     for (std::size_t i = 0; i < specs_.size(); ++i) {
       const auto& [dtype, shape] = specs_[i];
-      const bool reuse = variant.in_place || (i == 0 && op_.aliasing == Aliasing::updates);
-      if (reuse && i < inputs.size() && inputs[i] && operands[i]->dtype() == dtype &&
-          operands[i]->shape() == shape) {
-        outputs.push_back(*std::exchange(inputs[i], std::nullopt));
+      const auto suits = [&](std::size_t input) {
+        return input < inputs.size() && inputs[input] && operands[input]->dtype() == dtype &&
+               operands[input]->shape() == shape;
+      };
+      const std::optional<std::size_t> reused =
+          variant.in_place ? (suits(i) ? i : 0) : updated_input(op_, i);
+      if (reused && suits(*reused)) {
+        outputs.push_back(*std::exchange(inputs[*reused], std::nullopt));
       } else {
         outputs.emplace_back(Encoded{dtype, shape}, variant.arrangement, device_);
       }
