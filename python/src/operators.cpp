@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <new>
 
 #include "formula.hpp"
@@ -28,7 +29,11 @@ struct ToPython {
 /// As in "softmax(x, *, dim=-1, out=None, contract=None)".
 std::string signature_of(const Operator& op) {
   std::string text = op.name + "(";
-  for (const Input& input : op.inputs) text += input.name + (input.optional ? "=None, " : ", ");
+  for (auto input = op.inputs.begin(); input != op.inputs.end(); ++input) {
+    // Python allows no default before a required input. There, `None` must be given.
+    const bool has_default = std::all_of(input, op.inputs.end(), std::mem_fn(&Input::optional));
+    text += input->name + (has_default ? "=None, " : ", ");
+  }
   text += op.variadic ? "*more, " : "*, ";
   for (const Parameter& parameter : op.parameters) {
     if (std::ranges::count(op.inputs, parameter.name, &Input::name) > 0) continue;
