@@ -48,6 +48,7 @@ void set_python_error(const Error& error);
 void bind_tensor(nb::module_& module);
 void bind_formulas(nb::module_& module);
 void bind_operators(nb::module_& module);
+void bind_tape(nb::module_& module);
 void bind_model(nb::module_& module);
 
 }  // namespace stoker::python

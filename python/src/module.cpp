@@ -121,5 +121,6 @@ NB_MODULE(_native, module) {
   bind_formulas(module);
   bind_operators(module);
   bind_capture(module);
+  bind_tape(module);
   bind_model(module);
 }

@@ -15,6 +15,7 @@ from stoker._native import (
     fuse,
     synchronize,
 )
+from stoker._tape import Tape
 from stoker._tensor import tensor
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Model",
     "PackedWeight",
     "Plan",
+    "Tape",
     "Tensor",
     "__version__",
     "capture",

@@ -56,8 +56,8 @@ void check_record(const Operator& op) {
           "{} needs a shape rule, a reference and samples", op.name);
   require(!op.variadic || op.inputs.back().optional, "{}: the input that repeats must be optional",
           op.name);
-  require(op.parameters.empty() || op.make_options != nullptr,
-          "{} has parameters but no options", op.name);
+  require(op.parameters.empty() || op.make_options != nullptr, "{} has parameters but no options",
+          op.name);
   for (const Input& input : op.inputs) {
     require(!input.keyed || !input.optional, "{}: the optional input {} cannot be keyed", op.name,
             input.name);

@@ -23,7 +23,7 @@ Expr expr::make_leaf(Primitive primitive, const Scalar& constant) {
 }
 
 std::vector<Expr> expr::node_values(const Graph& graph, std::span<const Expr> inputs,
-                      std::span<const Scalar> parameters) {
+                                    std::span<const Scalar> parameters) {
   std::vector<Expr> values;
   for (const auto& [primitive, operands, constant] : graph.nodes) {
     if (primitive == Primitive::input) {

@@ -8,6 +8,7 @@
 #include "backends/vulkan/backend.hpp"
 #include "core/names.hpp"
 #include "ops/records.hpp"
+#include "runtime/gradients/rules.hpp"
 
 namespace stoker {
 namespace {
@@ -117,7 +118,7 @@ experimental::Table& experimental::table() {
   static Table& instance = *[] {
     auto built = std::make_unique<Table>();
     for (const auto family : kFamilies) {
-      for (Operator& op : family()) built->add(std::move(op));
+      for (Operator& op : family()) built->add(gradients::with_rule(std::move(op)));
     }
     for (const BackendEntry& entry : kBackends) entry.add_kernels(*built);
     return built.release();

@@ -10,6 +10,7 @@
 #include "core/storage.hpp"
 #include "dispatch/rows.hpp"
 #include "runtime/recording.hpp"
+#include "runtime/tape/hooks.hpp"
 #include "runtime/updates.hpp"
 #include "stoker/experimental/device_interface.hpp"
 #include "stoker/ops/movement.hpp"
@@ -62,15 +63,27 @@ class Dispatcher {
     }
     const Kernel& kernel = rows.select(call_, recording_ != nullptr, only);
     if (has_nothing_to_do()) return kernel;
-    if ((kernel.layouts == Layouts::strided && !outputs_meet_inputs_) || needs_no_copy(kernel)) {
-      launch(kernel, call_);
+    if (tape::open_tapes.load(std::memory_order_relaxed) > 0) {
+      execute_observed(kernel);
     } else {
-      launch_through_copies(kernel);
+      execute(kernel);
     }
     return kernel;
   }
 
  private:
+  [[gnu::always_inline]] void execute(const Kernel& kernel) {
+    if ((kernel.layouts == Layouts::strided && !outputs_meet_inputs_) || needs_no_copy(kernel)) {
+      launch(kernel, call_);
+    } else {
+      launch_through_copies(kernel);
+    }
+  }
+
+  [[gnu::cold, gnu::noinline]] void execute_observed(const Kernel& kernel) {
+    tape::observe(call_, outputs_are_new_, [&] { execute(kernel); });
+  }
+
   template <class Wanted, class Given>
   [[noreturn, gnu::noinline]] static void reject_count(const char* bound, const Wanted& wanted,
                                                        Given given, const char* kind) {
@@ -145,6 +158,7 @@ class Dispatcher {
   void check_output(std::size_t index, const TensorSpec& spec) {
     const std::string& name = op_.outputs[index];
     const Tensor& output = outputs_[index];
+    outputs_are_new_ = false;
     check_operand(name, output, false);
     require(output.dtype() == spec.dtype && output.shape() == spec.shape,
             "the output {} must be {} {}, got {} {}", name, spec.dtype, spec.shape, output.dtype(),
@@ -263,6 +277,7 @@ class Dispatcher {
   Call call_;
   /// An output lies in the same buffer as an input, so that their elements may overlap.
   bool outputs_meet_inputs_ = false;
+  bool outputs_are_new_ = true;
 };
 
 }  // namespace

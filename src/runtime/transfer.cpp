@@ -7,6 +7,7 @@
 #include "core/storage.hpp"
 #include "ops/quant.hpp"
 #include "runtime/recording.hpp"
+#include "runtime/tape/hooks.hpp"
 #include "stoker/experimental/device_interface.hpp"
 #include "stoker/ops/movement.hpp"
 
@@ -30,7 +31,8 @@ void Tensor::write(std::span<const std::byte> bytes) const {
   check_transfer(*this, bytes.size());
   if (bytes.empty()) return;
   if (dense_) {
-    device().implementation().upload(data(), bytes);
+    tape::observe({.outputs = {this, 1}}, false,
+                  [&] { device().implementation().upload(data(), bytes); });
   } else {
     copy_into(*this, from_host(device(), dtype_, shape_, bytes));
   }
