@@ -28,12 +28,6 @@ namespace {
 
 using Options = ConvTranspose2dOptions;
 
-Options options_for(bool transposed, const void* given) {
-  if (transposed) return options_of<Options>(given);
-  const auto& [stride, padding, dilation, groups] = options_of<Conv2dOptions>(given);
-  return {stride, padding, 0, dilation, groups};
-}
-
 /// The sizes and options of one axis of a call.
 struct Geometry {
   /// `axis` is 2 for the height, and 3 for the width.
@@ -218,7 +212,7 @@ Operator convolution(const char* name, const char* summary) {
       .cost = cost,
       .reference =
           [](Inputs inputs, const void* options, Outputs outputs) {
-            reference(kTransposed, inputs, options_for(kTransposed, options), outputs[0]);
+            reference(kTransposed, inputs, conv_options(kTransposed, options), outputs[0]);
           },
       .error_limit = summation_bound,
       .samples = kTransposed ? transposed_samples : conv_samples,
@@ -233,12 +227,18 @@ Operator convolution(const char* name, const char* summary) {
 
 }  // namespace
 
+Options conv_options(bool transposed, const void* given) {
+  if (transposed) return options_of<Options>(given);
+  const auto& [stride, padding, dilation, groups] = options_of<Conv2dOptions>(given);
+  return {stride, padding, 0, dilation, groups};
+}
+
 ConvCall::ConvCall(const Call& call)
     : x(call.input(0)),
       w(call.input(1)),
       bias(call.input(2)),
       transposed(call.op->name == "conv_transpose2d"),
-      options(options_for(transposed, call.option_struct)) {
+      options(conv_options(transposed, call.option_struct)) {
   const std::string_view layout = transposed ? "Ci, Co / groups" : "Co, Ci / groups";
   const std::int64_t groups = options.groups;
   require(x.rank() == 4 && w.rank() == 4,
@@ -256,6 +256,8 @@ ConvCall::ConvCall(const Call& call)
   element_count({groups, out_channels});
   out_size = {Geometry(x.shape(), w.shape(), options, 2).checked_outputs(transposed, "height"),
               Geometry(x.shape(), w.shape(), options, 3).checked_outputs(transposed, "width")};
+  // As the gradient of a conv_transpose2d with a large output padding, conv2d stops short.
+  if (!call.outputs.empty()) out_size = {call.output().shape()[2], call.output().shape()[3]};
 }
 
 std::int64_t ConvCall::phases() const {

@@ -36,6 +36,9 @@ struct Correlation {
   ConvAxis across;
 };
 
+/// The option struct of either, as the one that has all fields.
+ConvTranspose2dOptions conv_options(bool transposed, const void* given);
+
 /// The operands of conv2d or conv_transpose2d.
 struct ConvCall {
   explicit ConvCall(const experimental::Call& call);

@@ -21,11 +21,13 @@ std::vector<experimental::Operator> loss_operators();
 std::vector<experimental::Operator> optimizer_operators();
 std::vector<experimental::Operator> matmul_operators();
 std::vector<experimental::Operator> conv_operators();
+std::vector<experimental::Operator> conv_backward_operators();
 std::vector<experimental::Operator> quant_operators();
 std::vector<experimental::Operator> quant_matmul_operators();
 std::vector<experimental::Operator> rope_operators();
 std::vector<experimental::Operator> attention_operators();
 std::vector<experimental::Operator> sampling_operators();
 std::vector<experimental::Operator> state_space_operators();
+std::vector<experimental::Operator> state_space_backward_operators();
 
 }  // namespace stoker::ops

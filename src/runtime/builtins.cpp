@@ -39,12 +39,12 @@ constexpr std::array kFamilies{
     ops::norm_backward_operators, ops::routing_backward_operators,
     ops::loss_operators, ops::optimizer_operators,
     ops::matmul_operators,
-    ops::conv_operators,
+    ops::conv_operators, ops::conv_backward_operators,
     ops::quant_operators, ops::quant_matmul_operators,
     ops::rope_operators,
     ops::attention_operators,
     ops::sampling_operators,
-    ops::state_space_operators,
+    ops::state_space_operators, ops::state_space_backward_operators,
 };
 // clang-format on
 

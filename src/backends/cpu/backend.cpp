@@ -98,6 +98,7 @@ void add_kernels(experimental::Table& table) {
   add_gemm(table);
   add_conv(table);
   add_depthwise(table);
+  add_conv_backward(table);
   add_gemv(table);
   add_matmul_libraries(table);
   add_int8_matmul(table);
@@ -107,6 +108,7 @@ void add_kernels(experimental::Table& table) {
   add_split_attention(table);
   add_attention_backward(table);
   add_causal_conv(table);
+  add_state_space_backward(table);
   add_scans(table);
 }
 

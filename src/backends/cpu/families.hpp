@@ -20,6 +20,7 @@ void add_gemm(experimental::Table& table);
 void add_matmul_libraries(experimental::Table& table);
 void add_conv(experimental::Table& table);
 void add_depthwise(experimental::Table& table);
+void add_conv_backward(experimental::Table& table);
 void add_gemv(experimental::Table& table);
 void add_int8_matmul(experimental::Table& table);
 void add_nf4_matmul(experimental::Table& table);
@@ -28,6 +29,7 @@ void add_tiled_attention(experimental::Table& table);
 void add_split_attention(experimental::Table& table);
 void add_attention_backward(experimental::Table& table);
 void add_causal_conv(experimental::Table& table);
+void add_state_space_backward(experimental::Table& table);
 void add_scans(experimental::Table& table);
 
 }  // namespace stoker::cpu

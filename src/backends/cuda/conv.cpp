@@ -1,10 +1,9 @@
-#include "ops/conv.hpp"
+#include "backends/cuda/conv.hpp"
 
 #include <algorithm>
 
 #include "backends/cuda/cudnn.hpp"
 #include "backends/cuda/families.hpp"
-#include "backends/cuda/products.hpp"
 
 namespace stoker::cuda {
 namespace {
@@ -12,12 +11,6 @@ namespace {
 using experimental::Kernel;
 using gpu::ConvRuns;
 using ops::ConvCall;
-
-ConvArguments::Axis narrowed(const ops::ConvAxis& axis) {
-  const auto word = [](Index value) { return static_cast<int>(value); };
-  return {word(axis.inputs), word(axis.outputs),  word(axis.taps),      word(axis.origin),
-          word(axis.stride), word(axis.dilation), word(axis.first_tap), word(axis.tap_step)};
-}
 
 /// With x and w where they lie.
 ConvArguments arguments_of(const ConvCall& conv, const Tensor& y, const ops::Correlation& phase) {
@@ -55,18 +48,6 @@ void run_direct(const Call& call) {
   }
 }
 
-void gather_channels(const Call& call, const ConvCall& conv, const ConvRuns::Copy& copy,
-                     DType working) {
-  RunsArguments args{.runs = call.workspace + copy.offset,
-                     .source = copy.source.data(),
-                     .count = static_cast<unsigned>(copy.runs),
-                     .channels = static_cast<int>(conv.in_channels)};
-  std::ranges::copy(copy.strides, args.strides);
-  std::ranges::copy(copy.extents, args.extents);
-  launch(call, program("conv.cu", "gather_channels", copy.source.dtype(), working),
-         Grid::covering(copy.runs), args);
-}
-
 DType working_dtype(const Call& call, bool tensor_cores) {
   return tensor_cores ? call.output().dtype() : DType::f32;
 }
@@ -76,8 +57,8 @@ void run_product(const Call& call, bool tensor_cores) {
   const Tensor& y = call.output();
   const DType working = working_dtype(call, tensor_cores);
   const ConvRuns runs(conv, working);
-  gather_channels(call, conv, runs.x, working);
-  gather_channels(call, conv, runs.w, working);
+  gather_channels(call, runs.x, conv.in_channels, working);
+  gather_channels(call, runs.w, conv.in_channels, working);
   for (Index i = 0; i < conv.phases(); ++i) {
     const ops::Correlation phase = conv.phase(i);
     ConvArguments args = arguments_of(conv, y, phase);
@@ -112,6 +93,23 @@ Kernel product_row(Kernel row, bool tensor_cores) {
 }
 
 }  // namespace
+
+ConvArguments::Axis narrowed(const ops::ConvAxis& axis) {
+  const auto word = [](Index value) { return static_cast<int>(value); };
+  return {word(axis.inputs), word(axis.outputs),  word(axis.taps),      word(axis.origin),
+          word(axis.stride), word(axis.dilation), word(axis.first_tap), word(axis.tap_step)};
+}
+
+void gather_channels(const Call& call, const ConvRuns::Copy& copy, Index channels, DType working) {
+  RunsArguments args{.runs = call.workspace + copy.offset,
+                     .source = copy.source.data(),
+                     .count = static_cast<unsigned>(copy.runs),
+                     .channels = static_cast<int>(channels)};
+  std::ranges::copy(copy.strides, args.strides);
+  std::ranges::copy(copy.extents, args.extents);
+  launch(call, program("conv.cu", "gather_channels", copy.source.dtype(), working),
+         Grid::covering(copy.runs), args);
+}
 
 void add_conv_rows(Table& table) {
   for (const char* op : ops::kConvolutions) {

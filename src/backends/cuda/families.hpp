@@ -12,6 +12,7 @@ void add_movement_rows(experimental::Table& table);
 void add_lookup_rows(experimental::Table& table);
 void add_matmul_rows(experimental::Table& table);
 void add_conv_rows(experimental::Table& table);
+void add_conv_scan_backward_rows(experimental::Table& table);
 void add_quant_matmul_rows(experimental::Table& table);
 void add_attention_rows(experimental::Table& table);
 void add_attention_backward_rows(experimental::Table& table);

@@ -1,7 +1,6 @@
-#include "ops/conv.hpp"
+#include "backends/vulkan/conv.hpp"
 
 #include "backends/vulkan/families.hpp"
-#include "backends/vulkan/tiles.hpp"
 
 namespace stoker::vulkan {
 namespace {
@@ -21,19 +20,7 @@ void bind_phase(Shader& shader, const ConvCall& conv, const Tensor& y,
   shader.index("y_first", phase.down.first_output * ys[2] + phase.across.first_output * ys[3]);
   shader.indices("y_strides", std::array{ys[0], ys[1], ys[2] * phase.down.output_step,
                                          ys[3] * phase.across.output_step});
-  for (const auto& [name, axis] : {std::pair{"down", phase.down}, {"across", phase.across}}) {
-    const auto add = [&shader, prefix = name](std::string_view field, Index value) {
-      shader.integer(text("{}_{}", prefix, field), value);
-    };
-    add("inputs", axis.inputs);
-    add("outputs", axis.outputs);
-    add("taps", axis.taps);
-    add("origin", axis.origin);
-    add("stride", axis.stride);
-    add("dilation", axis.dilation);
-    add("first_tap", axis.first_tap);
-    add("tap_step", axis.tap_step);
-  }
+  bind_geometry(shader, phase);
   shader.integer("biased", biased ? 1 : 0).integer("batch", conv.batch);
   shader.integer("out_channels", conv.out_channels);
 }
@@ -61,16 +48,6 @@ void run_direct(const Call& call) {
   }
 }
 
-Tensor gather_channels(const Call& call, const ConvCall& conv, const ConvRuns::Copy& copy,
-                       bool halves) {
-  Tensor runs = workspace_at(call, copy.offset, DType::u32, {copy.runs, 4});
-  Shader shader(call, "conv_channels.comp", {.any_dtypes = halves || is_small(call)});
-  shader.define("HALVES", halves).reads("SOURCE", copy.source).writes("RUNS", runs);
-  shader.indices("extents", copy.extents).indices("strides", copy.strides);
-  shader.index("count", copy.runs).integer("channels", conv.in_channels).cover(copy.runs);
-  return runs;
-}
-
 ConvRuns runs_for(const ConvCall& conv, bool cooperative) {
   return {conv, cooperative ? conv.x.dtype() : DType::f32};
 }
@@ -80,8 +57,8 @@ void run_product(const Call& call, bool cooperative) {
   const Tensor& y = call.output();
   const Matrices matrices(call, y.dtype());
   const ConvRuns runs = runs_for(conv, cooperative);
-  const Tensor x = gather_channels(call, conv, runs.x, cooperative);
-  const Tensor w = gather_channels(call, conv, runs.w, cooperative);
+  const Tensor x = gather_channels(call, runs.x, conv.in_channels, cooperative);
+  const Tensor w = gather_channels(call, runs.w, conv.in_channels, cooperative);
   const Dims x_strides = dense_strides(Dims(runs.x.extents));
   const Dims w_strides = dense_strides(Dims(runs.w.extents));
   for (Index i = 0; i < conv.phases(); ++i) {
@@ -125,6 +102,31 @@ Decline direct_supports(const Call& call) {
 }
 
 }  // namespace
+
+void bind_geometry(Shader& shader, const ops::Correlation& geometry) {
+  for (const auto& [name, axis] : {std::pair{"down", geometry.down}, {"across", geometry.across}}) {
+    const auto add = [&shader, prefix = name](std::string_view field, Index value) {
+      shader.integer(text("{}_{}", prefix, field), value);
+    };
+    add("inputs", axis.inputs);
+    add("outputs", axis.outputs);
+    add("taps", axis.taps);
+    add("origin", axis.origin);
+    add("stride", axis.stride);
+    add("dilation", axis.dilation);
+    add("first_tap", axis.first_tap);
+    add("tap_step", axis.tap_step);
+  }
+}
+
+Tensor gather_channels(const Call& call, const ConvRuns::Copy& copy, Index channels, bool halves) {
+  Tensor runs = workspace_at(call, copy.offset, DType::u32, {copy.runs, 4});
+  Shader shader(call, "conv_channels.comp", {.any_dtypes = halves || is_small(call)});
+  shader.define("HALVES", halves).reads("SOURCE", copy.source).writes("RUNS", runs);
+  shader.indices("extents", copy.extents).indices("strides", copy.strides);
+  shader.index("count", copy.runs).integer("channels", channels).cover(copy.runs);
+  return runs;
+}
 
 void add_conv_rows(Table& table) {
   for (const char* op : ops::kConvolutions) {

@@ -84,9 +84,108 @@ void scale_rows(T* x, std::int64_t rows, std::int64_t width, const T* scales,
   }
 }
 
+/// For each step of a chunk, the sums over one channel's states.
 template <class T>
-constexpr StateSpaceKernels<T> kStateSpaceKernels{advance<T, true>, advance<T, false>, softplus<T>,
-                                                  convolve<T>, scale_rows<T>};
+struct StateSums {
+  Vector<T> of_drive[kChunkSteps];  ///< q b
+  Vector<T> of_decay[kChunkSteps];  ///< e a
+};
+
+/// Scans a vector of one channel's states through the chunk, and then goes back.
+template <class T, bool kSelective, class Step>
+HWY_INLINE void retreat_states(const ScanChunk<T>& s, std::int64_t channel, Step at,
+                               Vector<T>* decays, StateSums<T>& sums) {
+  using V = Vector<T>;
+  const std::int64_t own = channel * s.states;
+  const auto delta_at = [&](std::int64_t t) {
+    return s.delta[kSelective ? t * s.channels + channel : t];
+  };
+  // An infinity leaves NaN in the lanes past a tail.
+  const auto inside = [&](V values) STOKER_INLINE {
+    if constexpr (std::is_same_v<Step, TailStep>) {
+      values = hn::IfThenElseZero(hn::FirstN(kTag<T>, at.count), values);
+    }
+    return values;
+  };
+  const V a = kSelective ? at.load(s.a + own) : splat(*s.a);
+  V h[kChunkSteps + 1];
+  V drives[kChunkSteps];
+  V state = h[0] = at.load(s.h + own);
+  for (std::int64_t t = 0; t < s.steps; ++t) {
+    if constexpr (kSelective) decays[t] = exp(splat(delta_at(t)) * a);
+    drives[t] = splat(delta_at(t) * s.x[t * s.channels + channel]);
+    h[t + 1] = state = hn::MulAdd(decays[t], state, drives[t] * at.load(s.b + t * s.states));
+  }
+  V q = at.load(s.q + own);
+  V da = splat<T>(0);
+  for (std::int64_t t = s.steps - 1; t >= 0; --t) {
+    const std::int64_t row = t * s.states;
+    const V g = splat(s.g[t * s.channels + channel]);
+    q = inside(hn::MulAdd(g, at.load(s.c + row), q));
+    at.store(hn::MulAdd(g, h[t + 1], at.load(s.dc + row)), s.dc + row);
+    at.store(hn::MulAdd(q, drives[t], at.load(s.db + row)), s.db + row);
+    sums.of_drive[t] = hn::MulAdd(q, at.load(s.b + row), sums.of_drive[t]);
+    q = q * decays[t];
+    const V e = inside(q * h[t]);
+    sums.of_decay[t] = hn::MulAdd(e, a, sums.of_decay[t]);
+    da = hn::MulAdd(e, splat(delta_at(t)), da);
+  }
+  at.store(q, s.q + own);
+  at.store(da + at.load(s.da + own), s.da + own);
+}
+
+template <class T, bool kSelective>
+void retreat(const ScanChunk<T>& given) {
+  const ScanChunk<T> s = given;
+  Vector<T> decays[kChunkSteps];
+  for (std::int64_t t = 0; !kSelective && t < s.steps; ++t) {
+    decays[t] = exp(splat(s.delta[t] * *s.a));
+    s.ddelta[t] = 0;
+  }
+  std::fill_n(s.db, s.steps * s.states, T{0});
+  std::fill_n(s.dc, s.steps * s.states, T{0});
+  for (std::int64_t channel = 0; channel < s.channels; ++channel) {
+    StateSums<T> sums;
+    STOKER_UNROLL
+    for (int t = 0; t < kChunkSteps; ++t) sums.of_drive[t] = sums.of_decay[t] = splat<T>(0);
+    for_each_step<T>(s.states, [&](auto at) STOKER_INLINE {
+      retreat_states<T, kSelective>(s, channel, at, decays, sums);
+    });
+    T of_drive[kChunkSteps];
+    T of_decay[kChunkSteps];
+    for (std::int64_t t = 0; t < kChunkSteps; t += kLanes<T>) {
+      store(totals<T>(sums.of_drive + t), of_drive + t);
+      store(totals<T>(sums.of_decay + t), of_decay + t);
+    }
+    for (std::int64_t t = 0, i = channel; t < s.steps; ++t, i += s.channels) {
+      const T ddelta = s.x[i] * of_drive[t] + of_decay[t];
+      s.dx[i] = s.delta[kSelective ? i : t] * of_drive[t];
+      s.ddelta[kSelective ? i : t] = kSelective ? ddelta : s.ddelta[t] + ddelta;
+    }
+  }
+}
+
+template <class T, bool kSilu>
+void through(const T* x, T* g, std::int64_t count) {
+  for_each_step<T>(count, [&](auto at) STOKER_INLINE {
+    Vector<T> slope = sigmoid(at.load(x));
+    if constexpr (kSilu) slope = hn::MulAdd(slope * at.load(x), splat<T>(1) - slope, slope);
+    at.store(at.load(g) * slope, g);
+  });
+}
+
+template <class T>
+T dot(const T* x, const T* y, std::int64_t count) {
+  Vector<T> sum = splat<T>(0);
+  for_each_step<T>(count,
+                   [&](auto at) STOKER_INLINE { sum = hn::MulAdd(at.load(x), at.load(y), sum); });
+  return hn::ReduceSum(kTag<T>, sum);
+}
+
+template <class T>
+constexpr StateSpaceKernels<T> kStateSpaceKernels{
+    advance<T, true>, advance<T, false>, softplus<T>,       convolve<T>,      scale_rows<T>,
+    retreat<T, true>, retreat<T, false>, through<T, false>, through<T, true>, dot<T>};
 
 }  // namespace
 }  // namespace stoker::cpu::HWY_NAMESPACE

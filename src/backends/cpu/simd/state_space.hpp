@@ -18,6 +18,23 @@ struct ScanStep {
   T* y;
 };
 
+inline constexpr std::int64_t kChunkSteps = 16;
+
+/// Up to that many steps, to be gone through backwards. `ops::ScanBackwardCall` has the formulas.
+/// Operands are as in `ScanStep`, with a row for each step, and a gradient is as its operand.
+template <class T>
+struct ScanChunk {
+  std::int64_t steps;
+  std::int64_t channels;
+  std::int64_t states;
+  const T *x, *delta, *a, *b, *c, *g;
+  T* h;  ///< Before the first step.
+  T* q;  ///< The gradient of the state after the last step, which becomes that of `h`.
+  T *dx, *ddelta;
+  T* da;  ///< Always [channels, states]. It is added to.
+  T *db, *dc;
+};
+
 /// y[i] = bias + the sum over the taps k of w[k] * z[k][i].
 template <class T>
 struct Convolution {
@@ -41,6 +58,13 @@ struct StateSpaceKernels {
   /// Multiplies row r of `x` by scales[r * scale_stride]. `width` is a multiple of 16.
   void (*scale_rows)(T* x, std::int64_t rows, std::int64_t width, const T* scales,
                      std::int64_t scale_stride);
+
+  void (*retreat_selective)(const ScanChunk<T>& chunk);
+  void (*retreat_head)(const ScanChunk<T>& chunk);
+  /// Each multiplies `g` by the function's derivative at `x`.
+  void (*through_softplus)(const T* x, T* g, std::int64_t count);
+  void (*through_silu)(const T* x, T* g, std::int64_t count);
+  T (*dot)(const T* x, const T* y, std::int64_t count);
 };
 
 template <class T>

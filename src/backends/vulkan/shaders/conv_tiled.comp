@@ -21,14 +21,6 @@ uint starts[CHANNELS + PIXELS];
 ivec2 corners[PIXELS];
 uvec4 held[CHANNELS + PIXELS];
 
-// Adds two results of `position_of` without dividing.
-ivec3 moved(ivec3 at, ivec3 by, ivec2 size) {
-  at += by;
-  if (at.y >= size.y) at += ivec3(1, -size.y, 0);
-  if (at.x >= size.x) at += ivec3(-size.x, 0, 1);
-  return at;
-}
-
 uvec4 run_at(Operand runs, uint index, bool live) {
   return live ? Bits128(runs.address + 16 * uint64_t(index)).value : uvec4(0);
 }
