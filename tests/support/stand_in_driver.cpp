@@ -65,6 +65,8 @@ int cuDeviceGetAttribute(int* value, Attribute attribute, int) {
     case Attribute::memory_bus_bits: return answer(value, 6016);
     case Attribute::capability_major: return answer(value, stand_in_architecture / 10);
     case Attribute::capability_minor: return answer(value, stand_in_architecture % 10);
+    case Attribute::shared_bytes:
+      return answer(value, (stand_in_architecture < 80 ? 64 : 227) << 10);
     case Attribute::memory_pools: return answer(value, 1);
   }
   return kInvalidValue;

@@ -23,6 +23,7 @@ enum class Attribute : int {  // NOLINT(performance-enum-size)
   memory_bus_bits = 37,
   capability_major = 75,
   capability_minor = 76,
+  shared_bytes = 97,
   memory_pools = 115,
 };
 

@@ -38,6 +38,7 @@ Gpu::Gpu(int index)
     : index_(index),
       architecture_(architecture_of(index)),
       multiprocessors_(attribute_of(index, Attribute::multiprocessors)),
+      shared_bytes_(attribute_of(index, Attribute::shared_bytes)),
       overlaps_launches_(architecture_ >= 90 && driver_version() >= 12030) {
   check(driver().context_retain(&context_, device_at(index)), "opening the GPU");
   check(driver().device_memory(&memory_bytes_, device_at(index)), "describing a GPU");

@@ -38,6 +38,8 @@ class Gpu {
   [[nodiscard]] int index() const { return index_; }
   [[nodiscard]] int architecture() const { return architecture_; }
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
+  /// The most shared memory that a block can ask for.
+  [[nodiscard]] int shared_bytes() const { return shared_bytes_; }
   /// Whether a kernel in a graph may start before the one that it follows has ended.
   [[nodiscard]] bool overlaps_launches() const { return overlaps_launches_; }
 
@@ -71,6 +73,7 @@ class Gpu {
   int index_;
   int architecture_;
   int multiprocessors_;
+  int shared_bytes_;
   bool overlaps_launches_;
   std::size_t memory_bytes_ = 0;
   Handle context_ = nullptr;

@@ -36,7 +36,7 @@ Decline matvec_supports(const Call& call) {
   const QuantMatmulCall p(call);
   if (p.k == 0) return "K is 0";
   if (p.x.is_dense() && !aligned(p.x.data(), 16)) return "x is not aligned to 16 bytes";
-  return matvec_declines(matvec_plan(p, {call, p.w, p.format}));
+  return matvec_declines(call, matvec_plan(p, {call, p.w, p.format}));
 }
 
 void run_matvec(const Call& call) {
@@ -48,16 +48,24 @@ void run_matvec(const Call& call) {
 void run_nf4_matvec(const Call& call) {
   const QuantMatmulCall p(call);
   QuantMatrix matrix = QuantWeight(call, p.w, p.format).matrix;
-  const bool in_words = gpu::nf4_in_words(call);
-  matrix.groups = p.k / (in_words ? 8 : 2);
-  const MatvecPlan plan{
-      .product = in_words ? text("Nf4Product<{}, {}>", p.x.dtype(), matrix.nf4.low_first)
-                          : text("Nf4ByteProduct<{}>", p.x.dtype()),
-      .shared_bytes_per_token = 0,
-      .gathers = !in_words,
-      .group_bytes = 8,
-      .rows = 4};
-  launch_matvec(call, plan, {.weights = matrix, .tokens = p.m});
+  if (!gpu::nf4_in_words(call)) {
+    matrix.groups = p.k / 2;
+    launch_matvec(call, {text("Nf4ByteProduct<{}>", p.x.dtype()), 0, true, 1},
+                  {.weights = matrix, .tokens = p.m});
+    return;
+  }
+  const auto plan = [&](int words) {
+    return MatvecPlan{
+        .product = text("Nf4Product<{}, {}, {}>", p.x.dtype(), matrix.nf4.low_first, words),
+        .shared_bytes_per_token = words == 4 ? 4 * p.k : 0,
+        .gathers = false,
+        .group_bytes = 4 * words + 4,
+        .rows = 4,
+        .table_bytes = kNf4TableBytes};
+  };
+  const bool wide = gpu::nf4_in_groups(call, p.w) && matvec_declines(call, plan(4)) == nullptr;
+  matrix.groups = p.k / (wide ? 32 : 8);
+  launch_matvec(call, plan(wide ? 4 : 1), {.weights = matrix, .tokens = p.m});
 }
 
 /// Decodes the weight to halves, a slab of rows at a time, for the tensor cores. Rounding both

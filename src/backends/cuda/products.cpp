@@ -5,9 +5,15 @@
 namespace stoker::cuda {
 namespace {
 
-/// What a block gets on every GPU without asking.
-constexpr Index kSharedBytes = 48 << 10;
 constexpr Index kMaxLayers = 65535;
+
+Index shared_bytes(const MatvecPlan& plan, int tokens) {
+  return plan.table_bytes + tokens * plan.shared_bytes_per_token;
+}
+
+bool fits(const Call& call, const MatvecPlan& plan, int tokens) {
+  return shared_bytes(plan, tokens) <= device_of(call).gpu().shared_bytes();
+}
 
 }  // namespace
 
@@ -34,25 +40,24 @@ Decline needs_mma(const Call& call) {
   return device_of(call).gpu().architecture() >= 80 ? nullptr : "it needs compute capability 8.0";
 }
 
-Decline matvec_declines(const MatvecPlan& plan) {
-  return plan.shared_bytes_per_token <= kSharedBytes ? nullptr
-                                                     : "a row of x overflows shared memory";
+Decline matvec_declines(const Call& call, const MatvecPlan& plan) {
+  return fits(call, plan, 1) ? nullptr : "a row of x overflows shared memory";
 }
 
 void launch_matvec(const Call& call, const MatvecPlan& plan, MatvecArguments args) {
   const Tensor& x = call.input(0);
   const Tensor& out = call.output();
   int together = args.tokens > 2 ? 4 : static_cast<int>(args.tokens);
-  while (together * plan.shared_bytes_per_token > kSharedBytes) together /= 2;
+  while (!fits(call, plan, together)) together /= 2;
 
   // One block of 512 threads a multiprocessor, with 8 loads a lane in flight, beat seven other
   // shapes on an H200. More blocks would each have to round x again.
   const int rows = plan.gathers ? 1 : plan.rows;
-  const int steps = plan.gathers ? 1 : plan.group_bytes > 20 ? 2 : 4;
+  const int steps = plan.gathers ? 1 : rows * plan.group_bytes > 40 ? 2 : 4;
   const Index multiprocessors = device_of(call).gpu().multiprocessors();
   Grid grid{.blocks = std::min<Index>(ceil_div(args.weights.rows, rows), multiprocessors),
             .threads = 512,
-            .shared_bytes = static_cast<std::size_t>(together * plan.shared_bytes_per_token)};
+            .shared_bytes = static_cast<std::size_t>(shared_bytes(plan, together))};
   const Program kernel =
       program("matvec.cu", "matvec", plan.product, out.dtype(), together, rows, steps);
 

@@ -22,12 +22,13 @@ Decline needs_mma(const Call& call);
 struct MatvecPlan {
   std::string product;           ///< The type that loads and multiplies.
   Index shared_bytes_per_token;  ///< For x.
-  bool gathers;     ///< Its loads are byte by byte, so that one group at a time is enough.
-  int group_bytes;  ///< What a lane loads at a time, which sets how many it holds.
-  int rows = 2;     ///< Of the weight, that share each load of x.
+  bool gathers;           ///< Its loads are byte by byte, so that one group at a time is enough.
+  int group_bytes;        ///< What a lane loads at a time, which sets how many it holds.
+  int rows = 2;           ///< Of the weight, that share each load of x.
+  Index table_bytes = 0;  ///< Of shared memory, beside x.
 };
 
-Decline matvec_declines(const MatvecPlan& plan);
+Decline matvec_declines(const Call& call, const MatvecPlan& plan);
 void launch_matvec(const Call& call, const MatvecPlan& plan, MatvecArguments args);
 
 }  // namespace stoker::cuda

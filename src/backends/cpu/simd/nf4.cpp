@@ -21,15 +21,19 @@ constexpr std::int64_t kWidth = kLanes<float>;
 
 /// The book's entry for the low nibble of each word.
 HWY_INLINE Floats look_up(Words words) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // The instruction ignores the higher bits, and a mask would be a quarter of the product's work.
+  using Indices = decltype(hn::IndicesFromVec(kTag<float>, words));
+  return hn::TableLookupLanes(load(quant::kNf4Book), Indices{words.raw});
+#else
   const Words codes = words & splat(15);
-  if constexpr (kWidth == 16) {
-    return hn::TableLookupLanes(load(quant::kNf4Book), hn::IndicesFromVec(kTag<float>, codes));
-  } else if constexpr (kWidth == 8) {
+  if constexpr (kWidth == 8) {
     return hn::TwoTablesLookupLanes(kTag<float>, load(quant::kNf4Book), load(quant::kNf4Book + 8),
                                     hn::IndicesFromVec(kTag<float>, codes));
   } else {
     return hn::GatherIndex(kTag<float>, quant::kNf4Book, codes);
   }
+#endif
 }
 
 void decode(Nf4Row row, std::int64_t first, std::int64_t count, std::int64_t block_size,

@@ -109,6 +109,9 @@ struct Matrix {
   Index column_stride;
 };
 
+/// The shared memory in which `Nf4Product` looks codes up.
+inline constexpr int kNf4TableBytes = 32 << 10;
+
 struct MatvecArguments {
   void* out = nullptr;  ///< Dense, and so is x.
   const void* x = nullptr;
