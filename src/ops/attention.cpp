@@ -92,6 +92,8 @@ Samples general_samples(const Signature& t) {
   return {
       attention_sample(t, {2, 4, 2, 75, 75, 64, 64}, {.causal = true}),
       attention_sample(t, {1, 2, 1, 33, 200, 128, 128}, {.causal = true, .window_left = 90}),
+      with_lse(attention_sample(t, {1, 1, 1, 70, 500, 32, 32}, {.window_left = 450})),
+      attention_sample(t, {1, 2, 2, 17, 30, 40, 24}, {.scale = -0.2}),
       attention_sample(t, {2, 3, 3, 9, 21, 7, 11},
                        {.scale = 0.3, .window_right = 2, .q_offset = -4}),
       attention_sample(t, {1, 3, 1, 3, 40, 256, 256}, {}),
@@ -243,7 +245,7 @@ Operator cached_record() {
   op.parameters = {parameter("past", &CachedAttentionOptions::past)};
   op.make_options = make_options<CachedAttentionOptions>;
   op.samples = [](const Signature& t) -> Samples {
-    return {token_major_sample(t, {5, 4, 40, 2, 64}, 27),
+    return {token_major_sample(t, {17, 4, 50, 2, 64}, 27),
             token_major_sample(t, {1, 4, 20, 2, 64}, 19)};
   };
   op.benchmarks = [](const Signature& t) -> Samples {

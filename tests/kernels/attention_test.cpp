@@ -127,6 +127,16 @@ TEST_P(Attention, GivesTheSameBitsInPagesAsInOnePiece) {
                         expected.reshape({4, 5, 64})));
 }
 
+TEST_P(Attention, DecodesALongCacheAsItsExactRowDoes) {
+  // Shorter caches do not reach a GPU's matrix units.
+  const Tensor cache = random_floats(device(), {1, 1, 33001, 16}, 1, DType::f16);
+  for (const auto& [dtype, tolerance] : {std::pair{DType::f32, 5e-5F}, {DType::f16, 4e-3F}}) {
+    const Tensor q = random_floats(device(), {1, 3, 1, 16}, 2, dtype);
+    const Tensor expected = attention(q.to(cpu()), cache.to(cpu()), cache.to(cpu()), {1}, kExact);
+    EXPECT_TRUE(holds(attention(q, cache, cache, {1}), values_of(expected), tolerance));
+  }
+}
+
 TEST_P(Attention, TakesScoresOfAnyMagnitude) {
   for (const DType dtype : kDTypes) {
     // The second key is far ahead of the first, or far behind it.

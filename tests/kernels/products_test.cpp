@@ -1,4 +1,6 @@
 // The errors and hard cases of matrix products and convolutions.
+#include <array>
+
 #include "kernels/support.hpp"
 
 namespace stoker::test {
@@ -98,6 +100,25 @@ TEST_P(Products, OperandsMayLieFarApart) {
   EXPECT_TRUE(same_bits(y, conv2d(compact, w, {}, {.padding = 1}, kExact)));
   EXPECT_TRUE(same_bits(conv2d(x, w, {}, {}, kExact), conv2d(compact, w, {}, {}, kExact)));
   EXPECT_TRUE(same_bits(matmul(x, x, {}, kExact), matmul(compact, compact, {}, kExact)));
+}
+
+// Small whole numbers, so that every order of additions gives the same sums.
+TEST_P(Products, LargeTilesMeetRaggedEdgesAndSplitDepths) {
+  const Floats left{1, -2, 0, 2, -1, 1, 0};
+  const Floats right{2, 0, -1, 1, -2, 1, 1, 0, -1, 2, -2};
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    for (const auto& [m, k, n] : {std::array{130, 64, 5510}, {70, 2112, 72}}) {
+      const auto product = [&](const Device& on) {
+        const Tensor w = floats(on, {n, k}, right, dtype).transpose(0, 1);
+        return matmul(floats(on, {m, k}, left, dtype), w, {DType::f32});
+      };
+      EXPECT_TRUE(holds(product(device()), values_of(product(cpu())))) << m;
+    }
+  }
+  const Tensor x = make({130, 2048}, {127, 0, -127, 0, 0});
+  const Tensor w = quantize(make({136, 2048}, {127, -3, 0, 1, -127, 2, 5}), {Format::q8_0});
+  const Tensor exact = matmul_quant(x.to(cpu()), w.to(cpu()), {Format::q8_0}, kExact);
+  EXPECT_TRUE(holds(matmul_quant(x, pack(w, Format::q8_0)), values_of(exact)));
 }
 
 Tensor blank(const Dims& shape, DType dtype = DType::f32) {

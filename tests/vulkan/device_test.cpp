@@ -144,7 +144,6 @@ TEST_F(Vulkan, RunsWhatItCanWithoutOptionalFeatures) {
   adapter.has_f64 = adapter.has_integer_dot = adapter.pins_subgroups = false;
   adapter.keeps_f32_subnormals = adapter.keeps_f64_subnormals = false;
   adapter.f16_matrices = adapter.bf16_matrices = std::nullopt;
-  adapter.f16_workgroup_matrices = adapter.bf16_workgroup_matrices = false;
   const Device device = open();
   expect_verified(device, {"cast map f64, bf16", "mul map bf16, bf16, bf16",
                            "matmul_quant matvec_int8_packed f32, u8, f32"});

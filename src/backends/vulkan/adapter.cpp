@@ -12,7 +12,6 @@ namespace {
 constexpr const char* kSubgroupSizes = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME;
 constexpr const char* kIntegerDot = VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME;
 constexpr const char* kMatrices = VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME;
-constexpr const char* kWideMatrices = VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME;
 constexpr const char* kBfloat = VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME;
 
 bool has(const Adapter& adapter, std::string_view extension) {
@@ -27,7 +26,6 @@ struct Features {
     if (has(adapter, kSubgroupSizes)) chain(core, subgroups);
     if (has(adapter, kIntegerDot)) chain(core, dot);
     if (has(adapter, kMatrices)) chain(core, matrices);
-    if (has(adapter, kWideMatrices)) chain(core, wide);
     if (has(adapter, kBfloat)) chain(core, bfloat);
   }
   Features(const Features&) = delete;
@@ -44,12 +42,6 @@ struct Features {
                       Need{&v12.timelineSemaphore, "timeline semaphores"}};
   }
 
-  auto for_workgroup_matrices() {
-    return std::array{
-        &wide.cooperativeMatrixWorkgroupScope, &wide.cooperativeMatrixFlexibleDimensions,
-        &wide.cooperativeMatrixTensorAddressing, &wide.cooperativeMatrixPerElementOperations};
-  }
-
   VkPhysicalDeviceFeatures2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
   VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
   VkPhysicalDeviceVulkan12Features v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
@@ -59,8 +51,6 @@ struct Features {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES};
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
-  VkPhysicalDeviceCooperativeMatrix2FeaturesNV wide{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV};
   VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR};
 };
@@ -88,26 +78,10 @@ std::optional<MatrixShape> matrix_shape(VkPhysicalDevice device, VkComponentType
   return best;
 }
 
-bool has_workgroup_matrices(VkPhysicalDevice device, VkComponentTypeKHR type) {
-  using Offer = VkCooperativeMatrixFlexibleDimensionsPropertiesNV;
-  const auto list =
-      reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV>(
-          api().vkGetInstanceProcAddr(
-              api().instance,
-              "vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV"));
-  const Offer blank{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_FLEXIBLE_DIMENSIONS_PROPERTIES_NV};
-  return list != nullptr && std::ranges::any_of(list_of(blank, list, device), [&](const Offer& o) {
-           return o.scope == VK_SCOPE_WORKGROUP_KHR && o.workgroupInvocations == 128 &&
-                  std::max({o.MGranularity, o.NGranularity, o.KGranularity}) <= 32 &&
-                  o.AType == type && o.BType == type && o.CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-                  o.ResultType == o.CType;
-         });
-}
-
 void find_extensions(Adapter& adapter) {
   const auto offered = list_of(VkExtensionProperties{}, api().vkEnumerateDeviceExtensionProperties,
                                adapter.handle, nullptr);
-  for (const char* wanted : {kSubgroupSizes, kIntegerDot, kMatrices, kWideMatrices, kBfloat}) {
+  for (const char* wanted : {kSubgroupSizes, kIntegerDot, kMatrices, kBfloat}) {
     if (std::ranges::any_of(offered, [&](const VkExtensionProperties& extension) {
           return std::string_view(extension.extensionName) == wanted;
         })) {
@@ -133,14 +107,6 @@ void find_features(Adapter& adapter, std::vector<std::string_view>& missing) {
   }
   if (adapter.f16_matrices && features.bfloat.shaderBFloat16CooperativeMatrix == VK_TRUE) {
     adapter.bf16_matrices = matrix_shape(adapter.handle, VK_COMPONENT_TYPE_BFLOAT16_KHR);
-  }
-  if (adapter.f16_matrices && std::ranges::all_of(features.for_workgroup_matrices(),
-                                                  [](const VkBool32* on) { return *on != 0; })) {
-    adapter.f16_workgroup_matrices =
-        has_workgroup_matrices(adapter.handle, VK_COMPONENT_TYPE_FLOAT16_KHR);
-    adapter.bf16_workgroup_matrices =
-        adapter.f16_workgroup_matrices && adapter.bf16_matrices &&
-        has_workgroup_matrices(adapter.handle, VK_COMPONENT_TYPE_BFLOAT16_KHR);
   }
 }
 
@@ -285,9 +251,6 @@ VkDevice create_device(const Adapter& adapter) {
       flag(adapter.f16_matrices.has_value());
   features.bfloat.shaderBFloat16Type = features.bfloat.shaderBFloat16CooperativeMatrix =
       flag(adapter.bf16_matrices.has_value());
-  for (VkBool32* wanted : features.for_workgroup_matrices()) {
-    *wanted = flag(adapter.f16_workgroup_matrices);
-  }
   // With the memory model on, atomics across workgroups need this as well.
   Features offered(adapter);
   api().vkGetPhysicalDeviceFeatures2(adapter.handle, &offered.core);

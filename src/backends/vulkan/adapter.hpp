@@ -49,9 +49,6 @@ struct Adapter {
   bool tailors_shaders = false;
   std::optional<MatrixShape> f16_matrices;
   std::optional<MatrixShape> bf16_matrices;
-  /// Of VK_NV_cooperative_matrix2: a workgroup of 128 multiplies any multiples of 32.
-  bool f16_workgroup_matrices = false;
-  bool bf16_workgroup_matrices = false;
 };
 
 /// Real GPUs come before software ones, and discrete before integrated.

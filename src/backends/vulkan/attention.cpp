@@ -84,10 +84,7 @@ void dispatch_splits(Shader& shader, const Call& call, Index tiles, Index splits
   if (splits > 1) {
     const Tensor& q = call.input(0);
     shader.writes("PARTIALS", workspace_at(call, 0, accumulator_of(q.dtype()), states));
-    shader.writes("COUNTERS",
-                  Tensor::wrap(q.device(), DType::u32, {Gpu::kCounters},
-                               reinterpret_cast<void*>(gpu_of(call).counters->address)));
-    shader.integer("state_rows", states[1]);
+    shader.counts_finishers().integer("state_rows", states[1]);
   }
   shader.dispatch(tiles * splits);
 }
@@ -150,7 +147,7 @@ class Cooperative {
         depth_(round_up(std::max<Index>(a_.depth, 1), 16)),
         value_depth_(round_up(std::max<Index>(a_.value_depth, 1), 16)),
         subgroups_(adapter_.info.software || (terms_ == 2 && gpu::packed_rows(a_) > 64) ? 8 : 4),
-        rows_(Index{subgroups_} * shape_.rows),
+        rows_(shares_one_band() ? shape_.rows : Index{subgroups_} * shape_.rows),
         cut_(a_, rows_, value_depth_, kWorkgroups * 4 / subgroups_) {}
 
   [[nodiscard]] Decline declines() const {
@@ -185,12 +182,18 @@ class Cooperative {
   }
 
  private:
-  /// As many as registers and shared memory hold. A decode gains more by the bytes in flight than
-  /// it loses by spilling.
+  /// In a decode, the subgroups divide the keys and not the rows.
+  [[nodiscard]] bool shares_one_band() const {
+    return gpu::packed_rows(a_) <= shape_.rows &&
+           keys(subgroups_ * adapter_.subgroup_size) >= Index{subgroups_} * shape_.columns;
+  }
+
+  /// As many as registers and shared memory hold. A decode needs the most bytes in flight.
   [[nodiscard]] Index keys(int threads) const {
-    const Index other_bytes = rows_ * (2 * terms_ * shape_.columns + 24) + 2048;
+    const Index other_bytes =
+        Index{subgroups_} * shape_.rows * (2 * terms_ * shape_.columns + 24) + 2048;
     const Index key_bytes = 2 * (depth_ + value_depth_ + 16);
-    const bool decodes = terms_ == 1 && gpu::packed_rows(a_) <= shape_.rows;
+    const bool decodes = gpu::packed_rows(a_) <= shape_.rows;
     Index count = std::min(decodes || depth_ + value_depth_ <= 128 ? 64 : 32, threads);
     while (other_bytes + count * key_bytes > std::min(adapter_.max_shared_bytes, 48U << 10U))
       count /= 2;

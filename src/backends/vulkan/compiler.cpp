@@ -45,15 +45,13 @@ glsl_include_result_t* find_include(void* /*context*/, const char* name, const c
 
 std::string run_compiler(const std::string& source) {
   [[maybe_unused]] static const int started = glslang_initialize_process();
-  // That extension needs SPIR-V 1.6, and the devices that have it take that.
-  const bool newer = source.find("GL_NV_cooperative_matrix2") != std::string::npos;
   const glslang_input_t input{
       .language = GLSLANG_SOURCE_GLSL,
       .stage = GLSLANG_STAGE_COMPUTE,
       .client = GLSLANG_CLIENT_VULKAN,
-      .client_version = newer ? GLSLANG_TARGET_VULKAN_1_3 : GLSLANG_TARGET_VULKAN_1_2,
+      .client_version = GLSLANG_TARGET_VULKAN_1_2,
       .target_language = GLSLANG_TARGET_SPV,
-      .target_language_version = newer ? GLSLANG_TARGET_SPV_1_6 : GLSLANG_TARGET_SPV_1_5,
+      .target_language_version = GLSLANG_TARGET_SPV_1_5,
       .code = source.c_str(),
       .default_version = 460,
       .default_profile = GLSLANG_NO_PROFILE,

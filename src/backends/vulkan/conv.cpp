@@ -64,8 +64,7 @@ void run_product(const Call& call, bool cooperative) {
   for (Index i = 0; i < conv.phases(); ++i) {
     const ops::Correlation phase = conv.phase(i);
     const Index pixels = conv.batch * phase.pixels();
-    gpu::Tile tile = tile_for(conv.out_channels, pixels, conv.options.groups);
-    if (cooperative) tile = matrices.fit(tile);
+    const gpu::Tile tile = tile_for(conv.out_channels, pixels, conv.options.groups);
     Shader shader(call, "conv_tiled.comp",
                   {.threads = cooperative ? matrices.threads() : 256,
                    .any_dtypes = !cooperative && is_small(call)});

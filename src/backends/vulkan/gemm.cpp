@@ -32,10 +32,13 @@ struct TiledProduct {
   }
 
   [[nodiscard]] gpu::Tile tile() const { return tile_for(batch.m, n, batch.count); }
+  [[nodiscard]] Index count(const gpu::Tile& tiles) const {
+    return batch.count * tiles.count(batch.m, n);
+  }
 
   /// Adds what product.glsl needs and dispatches, with `left` [m, k] in place of x.
   void dispatch(Shader& shader, const gpu::Tile& tile, const Tensor& left,
-                gpu::MatrixStrides left_strides) const {
+                gpu::MatrixStrides left_strides, Index splits = 1) const {
     define_tile(shader, tile).reads("X", left).writes("Y", out);
     shader.index("m", batch.m).index("n", n).index("k", k);
     const auto add_strides = [&](std::string_view name, gpu::MatrixStrides strides) {
@@ -56,7 +59,7 @@ struct TiledProduct {
     } else {
       shader.reads_quantised(weight, ops::QuantMatmulCall(call).format);
     }
-    shader.dispatch(batch.count * tile.count(batch.m, n));
+    shader.dispatch(count(tile) * splits);
   }
 
   [[nodiscard]] gpu::MatrixStrides x_strides() const {
@@ -104,7 +107,7 @@ void run_tiled(const Call& call) {
 }
 
 /// An x that is not halves in aligned runs is first written to the workspace as such, padded, with
-/// its rows' scales after them.
+/// its rows' scales after them. Then come the sums of any splits.
 class CooperativeProduct {
  public:
   explicit CooperativeProduct(const Call& call)
@@ -113,11 +116,19 @@ class CooperativeProduct {
         matrices_(call, half_),
         // Against float weights, f32 keeps its accuracy as the sum of two halves.
         halves_{p_.batch.count * p_.batch.m, p_.plain && p_.x.dtype() == DType::f32 ? 2 : 1,
-                round_up(p_.k, matrices_.step())} {
+                round_up(p_.k, matrices_.step())},
+        // Each row of tiles decodes the weights again, so those tiles are tall.
+        tile_(p_.plain ? p_.tile() : gpu::Tile{128, 128}),
+        splits_(useful_splits()) {
     if (!p_.plain) return;
     const gpu::ProductRuns runs(*p_.plain, p_.batch);
     x_runs_ = p_.x.dtype() == half_ ? runs.a : Runs::none;
     weight_runs_ = runs.b;
+    // With between one and two tiles a core, narrower ones spread the work more evenly.
+    if (weight_runs_ == Runs::along_depth && tile_.columns == 128 &&
+        p_.count(tile_) > kResident / 2 && p_.count({tile_.rows, 96}) <= kResident) {
+      tile_.columns = 96;
+    }
   }
 
   [[nodiscard]] Decline declines() const {
@@ -130,28 +141,56 @@ class CooperativeProduct {
     return whole || x_runs_ != Runs::none ? nullptr : "a is broadcast or not dense";
   }
 
-  [[nodiscard]] std::size_t workspace() const {
-    return x_runs_ == Runs::none ? 2 * element_count(halves_) + 4 * halves_[0] : 0;
-  }
+  [[nodiscard]] std::size_t workspace() const { return partials_offset() + 4 * partial_count(); }
 
   void run() const {
-    // Each row of tiles decodes the weights again, so those tiles are tall.
-    const gpu::Tile tile = p_.plain ? matrices_.fit(p_.tile()) : gpu::Tile{128, 128};
     Shader shader(p_.call, "gemm_cooperative.comp", {.threads = matrices_.threads()});
+    shader.define("WHOLE_TILES", has_whole_tiles()).define("SPLITS", splits_);
+    if (splits_ > 1) {
+      shader.counts_finishers().writes(
+          "PARTIALS", workspace_at(p_.call, partials_offset(), DType::f32, {partial_count()}));
+    }
     matrices_.declare(shader, x_runs_ != Runs::across_depth, weight_runs_ == Runs::along_depth);
     shader.define("TERMS", halves_[1]).define("ALIGNED", gpu::written_in_runs(p_.out, p_.batch));
     if (x_runs_ != Runs::none) {
-      p_.dispatch(shader.integer("x_depth", p_.k), tile, p_.x, p_.x_strides());
+      p_.dispatch(shader.integer("x_depth", p_.k), tile_, p_.x, p_.x_strides(), splits_);
       return;
     }
     const Tensor halves = workspace_at(p_.call, 0, half_, halves_);
     const Tensor scales = workspace_at(p_.call, 2 * halves.numel(), DType::f32, {halves_[0]});
     prepare(halves, scales);
     shader.reads("SCALES", scales).integer("x_depth", halves_[2]);
-    p_.dispatch(shader, tile, halves, {halves.strides()[0], 1});
+    p_.dispatch(shader, tile_, halves, {halves.strides()[0], 1}, splits_);
   }
 
  private:
+  /// The workgroups that a large GPU runs at once.
+  static constexpr Index kResident = 256;
+  static_assert(kResident <= Gpu::kCounters);
+
+  /// Of the depth, where tiles are few. With bf16 matrices, an H200 merges the splits wrongly.
+  [[nodiscard]] Index useful_splits() const {
+    const Index room = kResident / std::max<Index>(p_.count(tile_), 1);
+    return std::clamp<Index>(std::min(room, p_.k / 1024), 1, half_ == DType::bf16 ? 1 : 4);
+  }
+
+  [[nodiscard]] Index partials_offset() const {
+    return x_runs_ == Runs::none ? round_up(2 * element_count(halves_) + 4 * halves_[0], 256) : 0;
+  }
+  [[nodiscard]] Index partial_count() const {
+    return splits_ > 1 ? splits_ * p_.count(tile_) * tile_.rows * tile_.columns : 0;
+  }
+
+  [[nodiscard]] bool has_whole_tiles() const {
+    const auto is_near = [](gpu::MatrixStrides strides) {
+      return std::min(strides.row, strides.column) >= 0 &&
+             std::max(strides.row, strides.column) < 1 << 22;
+    };
+    return p_.batch.m >= tile_.rows && p_.n >= tile_.columns && p_.k % matrices_.step() == 0 &&
+           p_.k < 1 << 21 && is_near(p_.x_strides()) &&
+           (!p_.plain || is_near(gpu::matrix_strides(p_.weight)));
+  }
+
   void prepare(const Tensor& halves, const Tensor& scales) const {
     const bool x_aligned = in_runs_of_four(p_.x);
     Shader shader(p_.call, "halves.comp", {.any_dtypes = !x_aligned});
@@ -165,51 +204,11 @@ class CooperativeProduct {
   DType half_;
   Matrices matrices_;
   Dims halves_;  ///< Rows, terms and depth.
+  gpu::Tile tile_;
+  Index splits_;
   Runs x_runs_ = Runs::none;
   Runs weight_runs_ = Runs::along_depth;
 };
-
-Decline workgroup_supports(const Call& call) {
-  const TiledProduct p(call);
-  const Adapter& adapter = gpu_of(call).adapter;
-  if (!(p.x.dtype() == DType::f16 ? adapter.f16_workgroup_matrices
-                                  : adapter.bf16_workgroup_matrices)) {
-    return "the device has no such matrices that span a workgroup";
-  }
-  const gpu::ProductRuns runs(*p.plain, p.batch);
-  if (runs.a == Runs::none || runs.b == Runs::none || !gpu::written_in_runs(p.out, p.batch, 8)) {
-    return "an operand does not come in aligned runs of 8";
-  }
-  // The driver counts bytes in 32 bits, and takes no matrix whose lines overlap.
-  const auto fits = [](gpu::MatrixStrides strides, Index rows, Index columns) {
-    const bool by_rows = strides.column == 1;
-    const Index stride = by_rows ? strides.row : strides.column;
-    return stride >= (by_rows ? columns : rows) && stride < (1 << 29) / (by_rows ? rows : columns);
-  };
-  return p.k > 0 && p.out.numel() > 0 && fits(p.x_strides(), p.batch.m, p.k) &&
-                 fits(gpu::matrix_strides(p.weight), p.k, p.n) &&
-                 fits({p.batch.out_row_stride, 1}, p.batch.m, p.n)
-             ? nullptr
-             : "a matrix is empty, reversed or broadcast, or spans 2^29 elements";
-}
-
-void run_workgroup(const Call& call) {
-  // On an H200, these and 128 threads beat sixteen other shapes.
-  constexpr Index kStep = 64;
-  constexpr Index kUnrolled = 4;
-  const TiledProduct p(call);
-  const gpu::ProductRuns runs(*p.plain, p.batch);
-  const gpu::Tile tile = p.tile();
-  Shader shader(call, "gemm_workgroup.comp", {.threads = 128});
-  Matrices(call, p.x.dtype()).declare_type(shader).extension("GL_NV_cooperative_matrix2");
-  shader.define("RESULT_TYPE", glsl_type(p.out.dtype())).define("ALIGNED", true);
-  shader.define("STEP", kStep).define("UNROLLED", kUnrolled);
-  shader.define("LEFT_ALONG", runs.a == Runs::along_depth);
-  shader.define("RIGHT_ALONG", runs.b == Runs::along_depth);
-  shader.define("WHOLE_TILES", p.batch.m % tile.rows == 0 && p.n % tile.columns == 0 &&
-                                   p.k % (kStep * kUnrolled) == 0);
-  p.dispatch(shader, tile, p.x, p.x_strides());
-}
 
 void add_tiled_rows(Table& table, const char* op, bool quantised) {
   Kernel row{.op = op,
@@ -231,14 +230,6 @@ void add_tiled_rows(Table& table, const char* op, bool quantised) {
   row.run = [](const Call& call) { CooperativeProduct(call).run(); };
   gpu::add_plain_and_packed(table, row,
                             [&](const Signature& t) { return quantised || is_half(t[1]); });
-  if (quantised) return;
-
-  row.name = "workgroup_matrices";
-  row.efficiency = {6, 0.08};
-  row.supports = workgroup_supports;
-  row.workspace = nullptr;
-  row.run = run_workgroup;
-  gpu::add_plain_and_packed(table, row, [](const Signature& t) { return is_half(t[0]); });
 }
 
 void add_tiled_nf4_rows(Table& table) {

@@ -89,8 +89,10 @@ void run_matvec(const Call& call) {
   const bool gathers = p.format && !experimental::packing_of(p.weight);
   const bool wide = p.format ? gpu::group_bytes(*p.format) > 20 : p.weight.dtype() == DType::f32;
   const int rows = gathers ? 1 : 2;
-  // Each workgroup rounds x for itself, so there are only as many as fill a large GPU.
-  const Index teams = std::min<Index>(ceil_div(p.n, 256 / adapter.subgroup_size * rows), 256);
+  // Each workgroup rounds x for itself, so there are only as many as fill a large GPU. The
+  // narrowest groups take so few registers that more fit.
+  const Index resident = p.format && gpu::group_bytes(*p.format) <= 10 ? 384 : 256;
+  const Index teams = std::min(ceil_div(p.n, 256 / adapter.subgroup_size * rows), resident);
 
   Shader shader(call, "matvec.comp");
   shader.define("TOKENS", together)

@@ -164,6 +164,11 @@ Shader& Shader::may_report(gpu::Fault fault) {
   return index("fault", static_cast<Index>(gpu_.fault->address)).define("FAULT", fault);
 }
 
+Shader& Shader::counts_finishers() {
+  return writes("COUNTERS", Tensor::wrap(call_.input(0).device(), DType::u32, {Gpu::kCounters},
+                                         reinterpret_cast<void*>(gpu_.counters->address)));
+}
+
 Shader& Shader::reads_quantised(const Tensor& weight, Format format) {
   const gpu::QuantRows matrix(weight, format);
   if (format == Format::nf4) bind_nf4_scales(*this, call_);

@@ -69,6 +69,8 @@ class Shader {
   Shader& walk(const LoopNest& nest, Index run = 1);
   /// Adds what `report_fault` needs.
   Shader& may_report(gpu::Fault fault);
+  /// Adds what last_to_finish.glsl needs, for up to `Gpu::kCounters` tiles.
+  Shader& counts_finishers();
   /// Adds what groups.glsl needs.
   Shader& reads_quantised(const Tensor& weight, Format format);
 

@@ -16,10 +16,6 @@ inline Shader& define_tile(Shader& shader, const gpu::Tile& tile) {
   return shader.define("TILE_ROWS", tile.rows).define("TILE_COLUMNS", tile.columns);
 }
 
-inline std::string_view glsl_type(DType dtype) {
-  return dtype == DType::f32 ? "float" : dtype == DType::f16 ? "float16_t" : "bfloat16_t";
-}
-
 /// The device's cooperative matrices of one half type.
 class Matrices {
  public:
@@ -41,21 +37,13 @@ class Matrices {
   }
   [[nodiscard]] Index step() const { return adapter_.max_shared_bytes >= 48 << 10 ? 64 : 32; }
 
-  /// On an H200, a tile of 128 x 128 runs several times as slowly in bf16.
-  [[nodiscard]] gpu::Tile fit(const gpu::Tile& tile) const {
-    return {half_ == DType::bf16 ? 64 : tile.rows, tile.columns};
-  }
-
-  Shader& declare_type(Shader& shader) const {
+  /// All that tile_cooperative.glsl needs but the tile.
+  void declare(Shader& shader, bool left_along_depth, bool right_along_depth) const {
     shader.extension("GL_KHR_cooperative_matrix").extension("GL_KHR_memory_scope_semantics");
     shader.extension(half_ == DType::f16 ? "GL_EXT_shader_explicit_arithmetic_types_float16"
                                          : "GL_EXT_bfloat16");
-    return shader.define("MATRIX_TYPE", glsl_type(half_));
-  }
-
-  /// All that tile_cooperative.glsl needs but the tile.
-  void declare(Shader& shader, bool left_along_depth, bool right_along_depth) const {
-    declare_type(shader).define("ROWS", shape_->rows).define("COLUMNS", shape_->columns);
+    shader.define("MATRIX_TYPE", half_ == DType::f16 ? "float16_t" : "bfloat16_t");
+    shader.define("ROWS", shape_->rows).define("COLUMNS", shape_->columns);
     shader.define("DEPTH", shape_->depth).define("STEP", step());
     shader.define("BFLOAT", half_ == DType::bf16);
     shader.define("LEFT_ALONG", left_along_depth).define("RIGHT_ALONG", right_along_depth);

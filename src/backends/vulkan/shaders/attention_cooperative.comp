@@ -1,7 +1,8 @@
 // Attention over a cache of halves, on cooperative matrices of BAND rows and SIDE columns. A
 // subgroup owns a band of rows, and the workgroup stages KEYS keys at a time. Head sizes are padded
 // with zeros to DEPTH and to VALUE_RUNS runs of four. With two TERMS, f32 queries and the weights go
-// in as the sum of two halves.
+// in as the sum of two halves. Where there is only one band, the subgroups all own it, and each
+// takes its part of the staged keys.
 //
 // Vulkan does not say which elements of a matrix a thread holds. The shader finds out, by loading a
 // matrix whose elements are their own places, and so keeps the softmax in registers. With
@@ -22,7 +23,10 @@ spirv_instruction(id = 124) coopmat<bfloat16_t, gl_ScopeSubgroup, SIDE, SIDE, gl
 #endif
 #define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
 
-const int KEY_BLOCKS = KEYS / SIDE;
+const int SUBGROUPS = THREADS / SUBGROUP;
+const int SHARERS = SUBGROUPS * BAND / ROWS;  // Of a band.
+const int OWN_KEYS = KEYS / SHARERS;
+const int KEY_BLOCKS = OWN_KEYS / SIDE;
 const int DEPTH_BLOCKS = DEPTH / SIDE;
 const int VALUE_BLOCKS = 4 * VALUE_RUNS / SIDE;
 // In runs of 16 bytes. The padding spreads a matrix's rows over all banks.
@@ -42,15 +46,19 @@ const float UNIT = BIASED == 1 ? 1.0 : 0.693147181;
 // below 256.
 const float SLACK = 5.5 / UNIT;
 
-shared uvec4 keys[max(KEYS * KEY_PITCH, ROWS * SIDE / 4)];  // At the end, each subgroup's results.
+const int SLOTS = SUBGROUPS * BAND;  // One for each row of each subgroup.
+shared uvec4 keys[max(KEYS * KEY_PITCH, SLOTS * SIDE / 4)];  // At the end, each subgroup's results.
 shared uvec4 values[KEYS * VALUE_PITCH];
-shared f16vec4 terms[ROWS * TERM_PITCH];  // The bits of each subgroup's next left operand.
+shared f16vec4 terms[SLOTS * TERM_PITCH];  // The bits of each subgroup's next left operand.
 shared float places[BAND * SIDE];
 shared uint half_places[BAND * SIDE / 2];
-shared int peaks[ROWS];  // Of the scores, as `ordered` has them.
-shared uint magnitudes[ROWS];  // The bits of each query's largest element.
+shared int peaks[SLOTS];  // Of the scores, as `ordered` has them.
+shared uint magnitudes[SLOTS];  // The bits of each query's largest element.
 
-#define FIRST_ROW (int(gl_SubgroupID) * BAND)
+#define FIRST_SLOT (int(gl_SubgroupID) * BAND)
+#define FIRST_ROW (SHARERS == 1 ? FIRST_SLOT : 0)
+#define FIRST_KEY (SHARERS == 1 ? 0 : int(gl_SubgroupID) * OWN_KEYS)
+int slot_for(int row) { return SHARERS == 1 ? row : FIRST_SLOT + row; }
 
 Left queries[DEPTH_BLOCKS * TERMS];
 Left weights[KEY_BLOCKS * TERMS];
@@ -83,7 +91,7 @@ float weight_at(float difference) { return BIASED == 1 ? exp(difference) : exp2(
 
 // A power of two that brings an f32 row to the middle of f16's range.
 float leveller(int row) {
-  return TERMS == 1 ? 1.0 : uintBitsToFloat(uint(127 + min(135 - int(magnitudes[row] >> 23), 100)) << 23);
+  return TERMS == 1 ? 1.0 : uintBitsToFloat(uint(127 + min(135 - int(magnitudes[slot_for(row)] >> 23), 100)) << 23);
 }
 
 // On the bits, since a compiler may drop a conversion to a half and back.
@@ -100,7 +108,7 @@ float16_t term_of(float whole, int term) {
 
 Left load_term(int term) {
   Left result;
-  coopMatLoad(result, terms, FIRST_ROW * TERM_PITCH + term * SIDE / 4, TERM_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+  coopMatLoad(result, terms, FIRST_SLOT * TERM_PITCH + term * SIDE / 4, TERM_PITCH, gl_CooperativeMatrixLayoutRowMajor);
   return result;
 }
 
@@ -145,7 +153,7 @@ void begin_tables() {
     places[2 * i + 1] = 2 * i + 1;
     half_places[i] = packHalf2x16(vec2(2 * i, 2 * i + 1));
   }
-  if (THREAD < ROWS) {
+  if (THREAD < SLOTS) {
     peaks[THREAD] = ordered(floatBitsToInt(-INFINITY));
     magnitudes[THREAD] = 0;
   }
@@ -158,28 +166,31 @@ int own_run(int n) { return (n * SUBGROUP + int(gl_SubgroupInvocationID)) % (BAN
 int row_of_run(int n) { return FIRST_ROW + own_run(n) / (SIDE / 4); }
 int column_of_run(int n, int block) { return block * SIDE + own_run(n) % (SIDE / 4) * 4; }
 
+vec4 query_runs[DEPTH_BLOCKS * RUNS_EACH];
+
+void make_query_matrices(int block) {
+  subgroupBarrier();
+  EACH(n, RUNS_EACH) EACH(term, TERMS) {
+    const vec4 run = query_runs[block * RUNS_EACH + n] * leveller(row_of_run(n));
+    terms[slot_for(row_of_run(n)) * TERM_PITCH + column_of_run(n, term) / 4] =
+        f16vec4(term_of(run.x, term), term_of(run.y, term), term_of(run.z, term), term_of(run.w, term));
+  }
+  subgroupBarrier();
+  EACH(term, TERMS) queries[block * TERMS + term] = load_term(term);
+}
+
 void load_queries() {
-  vec4 runs[DEPTH_BLOCKS * RUNS_EACH];
   EACH(n, RUNS_EACH) {
     const Operand query = ROW_OF(Q, args.q_strides, row_of_run(n));
     vec4 largest = vec4(0);
     EACH(block, DEPTH_BLOCKS) {
-      runs[block * RUNS_EACH + n] = read_run(query, column_of_run(n, block), args.depth, 1);
-      largest = max(largest, abs(runs[block * RUNS_EACH + n]));
+      query_runs[block * RUNS_EACH + n] = read_run(query, column_of_run(n, block), args.depth, 1);
+      largest = max(largest, abs(query_runs[block * RUNS_EACH + n]));
     }
     const float magnitude = max(max(largest.x, largest.y), max(largest.z, largest.w));
-    if (TERMS == 2) atomicMax(magnitudes[row_of_run(n)], floatBitsToUint(magnitude) & 0x7fffffffu);
+    if (TERMS == 2) atomicMax(magnitudes[slot_for(row_of_run(n))], floatBitsToUint(magnitude) & 0x7fffffffu);
   }
-  EACH(block, DEPTH_BLOCKS) {
-    subgroupBarrier();
-    EACH(n, RUNS_EACH) EACH(term, TERMS) {
-      const vec4 run = runs[block * RUNS_EACH + n] * leveller(row_of_run(n));
-      terms[row_of_run(n) * TERM_PITCH + column_of_run(n, term) / 4] =
-          f16vec4(term_of(run.x, term), term_of(run.y, term), term_of(run.z, term), term_of(run.w, term));
-    }
-    subgroupBarrier();
-    EACH(term, TERMS) queries[block * TERMS + term] = load_term(term);
-  }
+  CALL_EACH(make_query_matrices, DEPTH_BLOCKS);
 }
 
 void begin_rows() {
@@ -194,7 +205,7 @@ void multiply_keys() {
   EACH(j, KEY_BLOCKS) scores[j] = Sums(0.0);
   EACH(block, DEPTH_BLOCKS) EACH(j, KEY_BLOCKS) {
     Right b;
-    coopMatLoad(b, keys, j * SIDE * KEY_PITCH + block * SIDE / 8, KEY_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
+    coopMatLoad(b, keys, (FIRST_KEY + j * SIDE) * KEY_PITCH + block * SIDE / 8, KEY_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
     EACH(term, TERMS) scores[j] = MULTIPLY_ADD(queries[block * TERMS + term], b, scores[j]);
   }
 }
@@ -216,6 +227,15 @@ void score_products(int first_key, bool at_edge) {
   }
 }
 
+void shrink_sums(Sums shrink) {
+  EACH(i, shrink.length()) {
+    totals[i] *= shrink[i];
+    EACH(block, VALUE_BLOCKS) sums[block][i] *= shrink[i];
+  }
+}
+
+float peak_in(int slot) { return intBitsToFloat(ordered(peaks[slot])); }
+
 void raise_origins() {
   Sums highest = scores[0];
   bool raise = false;
@@ -224,17 +244,19 @@ void raise_origins() {
     EACH(j, KEY_BLOCKS) highest[i] = max(highest[i], scores[j][i]);
     raise = raise || highest[i] > origins[i] + SLACK;
   }
-  if (!subgroupAny(raise)) return;
-  const Sums where = sum_places();
-  EACH(i, where.length()) atomicMax(peaks[row_at(where[i])], ordered(floatBitsToInt(highest[i])));
-  subgroupBarrier();
-  EACH(i, where.length()) {
-    const float peak = intBitsToFloat(ordered(peaks[row_at(where[i])]));
-    const float shrink = weight_at(origins[i] - reference_point(peak));
-    origins[i] = peak;
-    totals[i] *= shrink;
-    EACH(block, VALUE_BLOCKS) sums[block][i] *= shrink;
+  Sums shrink = Sums(1.0);
+  if (subgroupAny(raise)) {
+    const Sums where = sum_places();
+    EACH(i, where.length()) atomicMax(peaks[slot_for(row_at(where[i]))], ordered(floatBitsToInt(highest[i])));
+    subgroupBarrier();
+    EACH(i, where.length()) {
+      const float peak = peak_in(slot_for(row_at(where[i])));
+      shrink[i] = weight_at(origins[i] - reference_point(peak));
+      origins[i] = peak;
+    }
   }
+  // Outside the branch, around which NVIDIA's driver would copy all the sums.
+  shrink_sums(shrink);
 }
 
 void weigh_scores() {
@@ -256,7 +278,7 @@ void weigh_scores() {
     subgroupBarrier();
     EACH(i, where.length()) EACH(term, TERMS) {
       const int column = term * SIDE + column_at(where[i]);
-      terms[row_at(where[i]) * TERM_PITCH + column / 4][column % 4] = term_of(scores[j][i], term);
+      terms[slot_for(row_at(where[i])) * TERM_PITCH + column / 4][column % 4] = term_of(scores[j][i], term);
     }
     subgroupBarrier();
     EACH(term, TERMS) weights[j * TERMS + term] = load_term(term);
@@ -270,7 +292,7 @@ void multiply_values() {
     if (TERMS == 1) sum = sums[block];
     EACH(j, KEY_BLOCKS) {
       Right b;
-      coopMatLoad(b, values, j * SIDE * VALUE_PITCH + block * SIDE / 8, VALUE_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+      coopMatLoad(b, values, (FIRST_KEY + j * SIDE) * VALUE_PITCH + block * SIDE / 8, VALUE_PITCH, gl_CooperativeMatrixLayoutRowMajor);
       EACH(term, TERMS) sum = MULTIPLY_ADD(weights[j * TERMS + term], b, sum);
     }
     if (TERMS == 2) sum += sums[block];
@@ -278,68 +300,7 @@ void multiply_values() {
   }
 }
 
-// A hidden value that is not finite spoils a product, though its weight is 0. This sums one run of
-// a row again, over the visible keys alone.
-vec4 repaired(int row, int column, ivec2 own, float origin) {
-  const ivec2 window = window_of(row);
-  vec4 sum = vec4(0);
-  for (int key = max(window.x, own.x); key < min(window.y, own.y); ++key) {
-    const ivec2 slot = slot_of(key, true);
-    if (!is_live(slot)) continue;
-    float product = 0;
-    [[dont_unroll]] for (int d = 0; d < args.depth; d += 4) {
-      product += dot(read_run(ROW_OF(Q, args.q_strides, row), d, args.depth, 1),
-                     read_run(CACHED(K, args.k_strides, slot), d, args.depth, 1));
-    }
-    const float score = score_of(product, row, key);
-    if (score == -INFINITY) continue;
-    sum += exp(score - origin) * read_run(CACHED(V, args.v_strides, slot), column, args.value_depth, 1);
-  }
-  return sum;
-}
-
-void show(Sums matrix) {
-  subgroupBarrier();
-  coopMatStore(matrix, keys, FIRST_ROW * SIDE / 4, SIDE / 4, gl_CooperativeMatrixLayoutRowMajor);
-  subgroupBarrier();
-}
-
-bool layouts_agree() {
-  const Sums where = sum_places();
-  const Left left_where = left_places();
-  bool agree = left_where.length() == where.length();
-  EACH(i, where.length()) agree = agree && float(left_where[i]) == where[i];
-  return subgroupAll(agree);
-}
-
-void write_rows(ivec2 own) {
-  float total[RUNS_EACH];
-  uint spoilt[RUNS_EACH];  // A bit for each block.
-  const bool misled = SAME_LAYOUT == 1 && !layouts_agree();
-  show(totals);
-  EACH(n, RUNS_EACH) {
-    vec4 parts = vec4(0);
-    EACH(run, SIDE / 4) parts += uintBitsToFloat(keys[row_of_run(n) * SIDE / 4 + run]);
-    total[n] = (parts.x + parts.y) + (parts.z + parts.w);
-    spoilt[n] = 0;
-  }
-#define ORIGIN(n) (intBitsToFloat(ordered(peaks[row_of_run(n)])) * UNIT)
-  EACH(block, VALUE_BLOCKS) {
-    show(sums[block]);
-    EACH(n, RUNS_EACH) {
-      if (row_of_run(n) >= rows) continue;
-      const vec4 sum = uintBitsToFloat(keys[FIRST_ROW * SIDE / 4 + own_run(n)]);
-      if (misled || any(equal(floatBitsToUint(sum) & 0x7f800000u, uvec4(0x7f800000u)))) spoilt[n] |= 1u << block;
-      finish_run(row_of_run(n), column_of_run(n, block) / 4, sum, ORIGIN(n), total[n]);
-    }
-  }
-  EACH(n, RUNS_EACH) {
-    for (; spoilt[n] != 0 && !isnan(total[n]); spoilt[n] &= spoilt[n] - 1) {
-      const int column = column_of_run(n, findLSB(spoilt[n]));
-      finish_run(row_of_run(n), column / 4, repaired(row_of_run(n), column, own, ORIGIN(n)), ORIGIN(n), total[n]);
-    }
-  }
-}
+#include "attention_results.glsl"
 
 void main() {
   find_tile(TILE);
@@ -350,27 +311,23 @@ void main() {
   fetch();
   find_slots(own.x + KEYS, own.y);
   begin_tables();
-  const bool has_rows = FIRST_ROW < rows;
-  if (has_rows) load_queries();
+  load_queries();
   begin_rows();
   // All rows of the band see these.
   const ivec2 inner = ivec2(window_of(FIRST_ROW + BAND - 1).x, min(window_of(FIRST_ROW).y, window_of(FIRST_ROW + BAND - 1).y));
-  const ivec2 outer = window_between(FIRST_ROW, FIRST_ROW + BAND - 1);
 
   FOR_EACH_ROUND(base, own, KEYS) {
     stage();
     barrier();
     fetch();
     find_slots(base + 2 * KEYS, own.y);
-    if (has_rows && base < outer.y && base + KEYS > outer.x) {
-      multiply_keys();
-      score_products(base, base < inner.x || base + KEYS > inner.y);
-      raise_origins();
-      weigh_scores();
-      multiply_values();
-    }
+    multiply_keys();
+    score_products(base + FIRST_KEY, base < inner.x || base + KEYS > inner.y);
+    raise_origins();
+    weigh_scores();
+    multiply_values();
     barrier();
   }
-  if (has_rows) write_rows(own);
+  write_rows(own);
   merge_splits();
 }

@@ -24,15 +24,14 @@ void write_result(int row, int run, Real4 sum, Real origin, Real total) {
 
 #ifdef PARTIALS
 layout(buffer_reference, buffer_reference_align = DOUBLE == 1 ? 32 : 16) coherent buffer State { Real4 runs[]; };
-layout(buffer_reference, buffer_reference_align = 4) coherent buffer Counter { uint finished; };
-shared bool is_last;
+#include "last_to_finish.glsl"
 
 State state_of(int split, int row) {
   return State(address_of(PARTIALS, (Index(TILE * args.splits + split) * args.state_rows + row) * (VALUE_RUNS + 1) * 4));
 }
 
 void merge_run(int row, int run) {
-  const int AT_ONCE = 8;
+  const int AT_ONCE = 16;
   Real origin = -INFINITY;
   Real total = 0;
   Real4 sum = Real4(0);
@@ -73,17 +72,7 @@ void finish_run(int row, int run, Real4 sum, Real origin, Real total) {
 // Every thread must call it, last of all.
 void merge_splits() {
 #ifdef PARTIALS
-  if (splits == 1) return;
-  memoryBarrierBuffer();
-  barrier();
-  if (THREAD == 0) {
-    Counter counter = Counter(COUNTERS.address + 4 * TILE);
-    is_last = atomicAdd(counter.finished, 1) == splits - 1;
-    if (is_last) counter.finished = 0;  // Ready for the next dispatch.
-  }
-  barrier();
-  memoryBarrierBuffer();
-  if (!is_last) return;
+  if (splits == 1 || !is_last_to_finish(TILE, splits)) return;
   for (int e = THREAD; e < rows * VALUE_RUNS; e += THREADS) merge_run(e / VALUE_RUNS, e % VALUE_RUNS);
 #endif
 }

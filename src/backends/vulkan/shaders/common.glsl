@@ -39,6 +39,17 @@ layout(buffer_reference, buffer_reference_align = 16) buffer Bits128 { uvec4 val
 // Large dispatches come in slices.
 #define WORKGROUP (uint(pushed.first_workgroup) + gl_WorkGroupID.x)
 
+// Calls `function` with each number below `count`, which is at most 64. In a shader with bf16
+// matrices, NVIDIA's driver does not unroll a large loop, and so keeps what it indexes in memory.
+#ifdef SOFTWARE
+#define CALL_EACH(function, count) for (int each = 0; each < (count); ++each) function(each)
+#else
+#define CALL_1(f, n, i) if (i < (n)) f(i);
+#define CALL_4(f, n, i) CALL_1(f, n, i) CALL_1(f, n, i + 1) CALL_1(f, n, i + 2) CALL_1(f, n, i + 3)
+#define CALL_16(f, n, i) CALL_4(f, n, i) CALL_4(f, n, i + 4) CALL_4(f, n, i + 8) CALL_4(f, n, i + 12)
+#define CALL_EACH(f, n) { CALL_16(f, n, 0) CALL_16(f, n, 16) CALL_16(f, n, 32) CALL_16(f, n, 48) }
+#endif
+
 Index global_thread() { return Index(WORKGROUP) * THREADS + THREAD; }
 int ceil_div(int a, int b) { return (a + b - 1) / b; }
 

@@ -1,6 +1,7 @@
 // The matrix product on cooperative matrices. X is halves: the call's own, or with SCALES those that
 // halves.comp wrote, whose TERMS each meet the same weights. The weights are halves too, or are
-// decoded to f16 on their way into shared memory.
+// decoded to f16 on their way into shared memory. With WHOLE_TILES, no load needs its bounds checked,
+// and a tile's offsets fit 32 bits.
 #include "product.glsl"
 #include "tile_cooperative.glsl"
 
@@ -11,8 +12,10 @@ uvec4 next_left[LOADS(LEFT)];
 uvec4 read(int side, int n, Operand matrix, Index i_stride, Index k_stride, int count, int depth) {
   const int line = OWN_LINE(side) + n * LINES_APART(side);
   const int first = 8 * OWN_RUN(side);
+  const Index stride = ALONG(side) ? i_stride : k_stride;
+  if (WHOLE_TILES == 1) return Bits128(matrix.address + uint(2 * (line * int(stride) + first))).value;
   if ((ALONG(side) ? line : first) >= count || (ALONG(side) ? first : line) >= depth) return uvec4(0);
-  return Bits128(address_of(matrix, line * (ALONG(side) ? i_stride : k_stride) + first)).value;
+  return Bits128(address_of(matrix, line * stride + first)).value;
 }
 
 #ifdef FORMAT
@@ -58,9 +61,8 @@ void stage_weights() {
 void fetch() {
   [[unroll]] for (int n = 0; n < LOADS(LEFT); ++n) {
 #ifdef SCALES
-    // These rows are padded, and the sums of those past the end are dropped, so nothing is checked.
-    const int row = int(product * args.m + first_row) + min(OWN_LINE(LEFT) + n * LINES_APART(LEFT), tile_rows - 1);
-    next_left[n] = Bits128(address_of(X, Index(row) * (TERMS * args.x_depth) + (next_k + 8 * OWN_RUN(LEFT)))).value;
+    const Operand rows = advanced(X, (product * args.m + first_row) * (TERMS * args.x_depth) + next_k);
+    next_left[n] = read(LEFT, n, rows, TERMS * args.x_depth, 1, tile_rows, STEP);
 #else
     next_left[n] = read(LEFT, n, advanced(X, a_offset + next_k * args.a_strides[1]), args.a_strides[0],
                         args.a_strides[1], live_rows, args.x_depth - next_k);
@@ -80,5 +82,7 @@ void main() {
   load_book();
 #endif
   find_tile();
-  multiply_tile(live_rows > 0 ? ceil_div(TERMS * args.x_depth, STEP) : 0);
+  const int steps = live_rows > 0 ? ceil_div(TERMS * args.x_depth, STEP) : 0;
+  next_k = steps * SPLIT / SPLITS * STEP;
+  multiply_tile(steps * (SPLIT + 1) / SPLITS - steps * SPLIT / SPLITS);
 }

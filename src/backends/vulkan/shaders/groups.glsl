@@ -110,7 +110,7 @@ uint bytes_of(Group group, int word) {
 
 int step_of(Group group, int part) {
   if (!HAS_STEPS) return 1;
-  return AFFINE ? int(bitfieldExtract(group.steps, STEP_WIDTH * part, STEP_WIDTH))
+  return AFFINE ? int(group.steps >> STEP_WIDTH * part & mask_of(STEP_WIDTH))
                 : bitfieldExtract(int(group.steps), 8 * part, 8);
 }
 int offset_step_of(Group group, int part) { return HAS_STEPS ? step_of(group, PARTS + part) : -1; }

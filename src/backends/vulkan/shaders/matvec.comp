@@ -74,12 +74,24 @@ Activations load_activations(int token, int group) {
   return Activations(uvec4[2](codes[0][at], codes[1][at]), totals[at]);
 }
 
-float accumulate(Weights group, Activations x, float sum) {
+// For each part of a group.
+ivec2 dot_parts(Weights group, Activations x) {
+  // Unsigned codes can stay where they lie in their bytes, with one shift for a turn of words.
+  const bool in_place = AFFINE && REST_BITS == 0;
   ivec2 dots = ivec2(0);
-  [[unroll]] for (int word = 0; word < 8; ++word) {
-    const int part = word * PARTS / 8;
-    dots[part] = dot_bytes(bytes_of(group, word), x.halves[word / 4][word % 4], dots[part]);
+  [[unroll]] for (int first = 0; first < 8; first += TOP_BITS) {
+    int turn = 0;
+    [[unroll]] for (int word = first; word < first + TOP_BITS; ++word) {
+      const uint bytes = in_place ? group.top[word - first] & TOP_MASK >> first : bytes_of(group, word);
+      turn = dot_bytes(bytes, x.halves[word / 4][word % 4], turn);
+    }
+    dots[first * PARTS / 8] += in_place ? turn << first : turn;
   }
+  return dots;
+}
+
+float accumulate(Weights group, Activations x, float sum) {
+  const ivec2 dots = dot_parts(group, x);
   int product = 0;
   int offset = 0;
   [[unroll]] for (int part = 0; part < PARTS; ++part) {

@@ -17,6 +17,13 @@
 #define Sum4 Real4
 #endif
 
+// SPLITS workgroups may share the depth of a tile.
+#ifndef SPLITS
+#define SPLITS 1
+#endif
+#define TILE (WORKGROUP / SPLITS)
+#define SPLIT int(WORKGROUP % SPLITS)
+
 // The tile's product, and its first row and column there.
 uint product;
 Index first_row, first_column;
@@ -27,10 +34,15 @@ Index a_offset, b_offset, y_offset;
 
 void find_tile() {
   const uint down = uint((args.m + TILE_ROWS - 1) >> findLSB(TILE_ROWS));
-  const uint across = uint((args.n + TILE_COLUMNS - 1) >> findLSB(TILE_COLUMNS));
-  first_row = Index(WORKGROUP % down) * TILE_ROWS;
-  first_column = Index(WORKGROUP / down % across) * TILE_COLUMNS;
-  product = WORKGROUP / down / across;
+  const uint across = uint((args.n + TILE_COLUMNS - 1) >> 5) / (TILE_COLUMNS / 32);
+  first_row = Index(TILE % down) * TILE_ROWS;
+  first_column = Index(TILE / down % across) * TILE_COLUMNS;
+#if WHOLE_TILES
+  // A tile at an edge moves back, and repeats some of its neighbour's results.
+  first_row = min(first_row, args.m - TILE_ROWS);
+  first_column = min(first_column, args.n - TILE_COLUMNS);
+#endif
+  product = TILE / down / across;
   tile_columns = int(min(args.n - first_column, TILE_COLUMNS));
   live_rows = tile_rows = int(min(args.m - first_row, TILE_ROWS));
 #ifdef LIVE_ROWS

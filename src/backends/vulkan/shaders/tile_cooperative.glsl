@@ -1,6 +1,7 @@
 // A tile of a matrix product of halves, on cooperative matrices of ROWS x COLUMNS x DEPTH. It goes
 // along the depth in steps of STEP. An operand lies in shared memory as the runs of eight halves
 // that it has in global memory: along the depth if LEFT_ALONG or RIGHT_ALONG, else across it.
+// With SPLITS, that many workgroups share a tile's depth.
 // The shader defines these functions, which are as in tile.glsl:
 void fetch();
 void stage();
@@ -62,47 +63,89 @@ int matrix_slot(int side, int i, int k) {
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor;
 const int BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
+#define OWN_ROW (int(gl_SubgroupID) % SUBGROUPS_DOWN * DOWN * ROWS)
+#define OWN_COLUMN (int(gl_SubgroupID) / SUBGROUPS_DOWN * ACROSS * COLUMNS)
+Sums sums[DOWN * ACROSS];
+
+void multiply_staged() {
+  [[unroll]] for (int k = 0; k < STEP; k += DEPTH) {
+    Right b[ACROSS];
+    [[unroll]] for (int j = 0; j < ACROSS; ++j) {
+      coopMatLoad(b[j], panels, matrix_slot(RIGHT, OWN_COLUMN + j * COLUMNS, k), PITCH(RIGHT) * IN_A_RUN,
+                  ALONG(RIGHT) ? BY_COLUMNS : BY_ROWS);
+    }
+    [[unroll]] for (int i = 0; i < DOWN; ++i) {
+      Left a;
+      coopMatLoad(a, panels, matrix_slot(LEFT, OWN_ROW + i * ROWS, k), PITCH(LEFT) * IN_A_RUN,
+                  ALONG(LEFT) ? BY_ROWS : BY_COLUMNS);
+      [[unroll]] for (int j = 0; j < ACROSS; ++j) {
+        sums[j * DOWN + i] = coopMatMulAdd(a, b[j], sums[j * DOWN + i]);
+      }
+    }
+  }
+}
+
+#if SPLITS > 1
+#include "last_to_finish.glsl"
+layout(buffer_reference, buffer_reference_align = 16) coherent buffer Partials { vec4 runs[]; };
+
+Partials partials_of(int split) {
+  const uint own = (TILE * SPLITS + split) * (THREADS / SUBGROUP) + gl_SubgroupID;
+  return Partials(address_of(PARTIALS, own * (DOWN * ACROSS * ROWS * COLUMNS)));
+}
+
+// Each split leaves its sums in PARTIALS. The last to finish adds them in a fixed order.
+bool merge_splits() {
+  Partials partials = partials_of(SPLIT);
+  [[unroll]] for (int i = 0; i < DOWN * ACROSS; ++i) {
+    coopMatStore(sums[i], partials.runs, i * ROWS * COLUMNS / 4, COLUMNS / 4, BY_ROWS);
+    sums[i] = Sums(0.0);
+  }
+  if (!is_last_to_finish(TILE, SPLITS)) return false;
+  [[dont_unroll]] for (int split = 0; split < SPLITS; ++split) {
+    partials = partials_of(split);
+    [[unroll]] for (int i = 0; i < DOWN * ACROSS; ++i) {
+      Sums part;
+      coopMatLoad(part, partials.runs, i * ROWS * COLUMNS / 4, COLUMNS / 4, BY_ROWS);
+      sums[i] += part;
+    }
+  }
+  return true;
+}
+#endif
+
 // Matrices can only be stored whole, so results pass through shared memory to meet the edges.
-void write_matrix(Sums sums, int row) {
+void write_matrix(int i) {
   const int RUNS = ROWS * COLUMNS / 4;
   const int own = int(gl_SubgroupID) * RUNS;
-  coopMatStore(sums, results, own, COLUMNS / 4, BY_ROWS);
+  const int lane = int(gl_SubgroupInvocationID);
+  if (i % DOWN == 0) begin_columns(OWN_COLUMN + i / DOWN * COLUMNS + lane % (COLUMNS / 4) * 4);
+  coopMatStore(sums[i], results, own, COLUMNS / 4, BY_ROWS);
   subgroupBarrier();
-  for (int run = int(gl_SubgroupInvocationID); run < RUNS; run += SUBGROUP) {
-    write_results(row + run / (COLUMNS / 4), results[own + run]);
+  for (int run = lane; run < RUNS; run += SUBGROUP) {
+    write_results(OWN_ROW + i % DOWN * ROWS + run / (COLUMNS / 4), results[own + run]);
   }
   subgroupBarrier();
 }
 
 void multiply_tile(int steps) {
-  const int own_row = int(gl_SubgroupID) % SUBGROUPS_DOWN * DOWN * ROWS;
-  const int own_column = int(gl_SubgroupID) / SUBGROUPS_DOWN * ACROSS * COLUMNS;
-  Sums sums[DOWN * ACROSS];
   [[unroll]] for (int i = 0; i < DOWN * ACROSS; ++i) sums[i] = Sums(0.0);
-  if (steps > 0) fetch();
-  for (int step = 0; step < steps; ++step) {
+  if (steps > 0) {
+    fetch();
+    // The last step stands apart, since NVIDIA's driver copies whatever a branch may fetch.
+    [[dont_unroll]] for (int step = 1; step < steps; ++step) {
+      stage();
+      barrier();
+      fetch();
+      multiply_staged();
+      barrier();
+    }
     stage();
     barrier();
-    if (step + 1 < steps) fetch();
-    [[unroll]] for (int k = 0; k < STEP; k += DEPTH) {
-      Right b[ACROSS];
-      [[unroll]] for (int j = 0; j < ACROSS; ++j) {
-        coopMatLoad(b[j], panels, matrix_slot(RIGHT, own_column + j * COLUMNS, k), PITCH(RIGHT) * IN_A_RUN,
-                    ALONG(RIGHT) ? BY_COLUMNS : BY_ROWS);
-      }
-      [[unroll]] for (int i = 0; i < DOWN; ++i) {
-        Left a;
-        coopMatLoad(a, panels, matrix_slot(LEFT, own_row + i * ROWS, k), PITCH(LEFT) * IN_A_RUN,
-                    ALONG(LEFT) ? BY_ROWS : BY_COLUMNS);
-        [[unroll]] for (int j = 0; j < ACROSS; ++j) {
-          sums[j * DOWN + i] = coopMatMulAdd(a, b[j], sums[j * DOWN + i]);
-        }
-      }
-    }
-    barrier();
+    multiply_staged();
   }
-  [[unroll]] for (int j = 0; j < ACROSS; ++j) {
-    begin_columns(own_column + j * COLUMNS + int(gl_SubgroupInvocationID) % (COLUMNS / 4) * 4);
-    [[unroll]] for (int i = 0; i < DOWN; ++i) write_matrix(sums[j * DOWN + i], own_row + i * ROWS);
-  }
+#if SPLITS > 1
+  if (!merge_splits()) return;
+#endif
+  CALL_EACH(write_matrix, DOWN * ACROSS);
 }
