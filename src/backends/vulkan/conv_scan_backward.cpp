@@ -58,7 +58,7 @@ void sum_in_tiles(const Call& call, const gpu::TiledSum& plan) {
   const Tensor coarse = gather_channels(call, plan.coarse, plan.of.rows, cooperative);
   const Tensor fine = gather_channels(call, plan.fine, plan.of.channels, cooperative);
   const Matrices matrices(call, plan.working);
-  const gpu::Tile tile = cooperative ? matrices.fit(plan.tile) : plan.tile;
+  const gpu::Tile tile = plan.tile;
   Shader shader(call, "pixel_sum_tiled.comp", {.threads = cooperative ? matrices.threads() : 256});
   if (cooperative) matrices.declare(shader, false, false);
   bind_sum(call, define_tile(shader, tile).reads("COARSE", coarse).reads("FINE", fine), plan);
