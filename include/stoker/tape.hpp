@@ -38,6 +38,10 @@ class Tape {
   void pause();
   void resume();
 
+  /// Trades time for memory: later calls do not keep the dense result `y`. When the backward pass
+  /// needs it, `remake` must write the same values to `out`, from tensors that have not changed.
+  void recompute(const Tensor& y, std::function<void(const Tensor& out)> remake);
+
   /// Ends the tape and makes the calls that compute the gradients, letting go of each saved tensor
   /// after its last use. `g` is the gradient of `y`, and is 1 if left out, for a `y` of one
   /// element.

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 from typing import Self
 
 from stoker import _native
-from stoker._native import Error, Tensor
+from stoker._native import Tensor
 
 
 class Tape:
@@ -14,17 +14,14 @@ class Tape:
     """
 
     def __init__(self) -> None:
-        self._tape: _native.Tape | None = None
-        self._has_gradients = False
+        self._tape = _native.Tape()
 
     def __enter__(self) -> Self:
-        self._tape = _native.Tape()
-        self._has_gradients = False
+        self._tape.enter()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if not self._has_gradients:
-            self._tape = None
+        self._tape.exit()
 
     def watch(
         self,
@@ -38,29 +35,25 @@ class Tape:
 
         During `backward`, `on_complete` gets it as soon as the last call that adds to it is made.
         """
-        self._entered().watch(x, gradient, accumulate, on_complete)
+        self._tape.watch(x, gradient, accumulate, on_complete)
+
+    def recompute(self, y: object, remake: Callable[[Tensor], object]) -> None:
+        """Later calls do not keep `y`. When it is needed, `remake` writes it to its argument."""
+        self._tape.recompute(y, remake)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         """A block whose calls are not noted, so that their new results are constants."""
-        self._entered().pause()
+        self._tape.pause()
         try:
             yield
         finally:
-            self._entered().resume()
+            self._tape.resume()
 
     def backward(self, y: object, g: object = None) -> None:
         """Computes the gradients. `g` is that of `y`: by default 1, for a `y` of one element."""
-        self._entered().backward(y, g)
-        self._has_gradients = True
+        self._tape.backward(y, g)
 
     def gradient(self, x: object) -> Tensor:
         """That of a watched tensor, from `backward` on, also once the block has ended."""
-        return self._entered().gradient(x)
-
-    def _entered(self) -> _native.Tape:
-        if self._tape is None:
-            error = Error("call `watch` and `backward` within the tape's `with` block")
-            error.code = "invalid_argument"
-            raise error
-        return self._tape
+        return self._tape.gradient(x)

@@ -126,6 +126,33 @@ TEST(Tape, KeepsOnlyWhatTheBackwardPassStillNeeds) {
   EXPECT_LE(capture(counted, step).temporary_bytes(), (kLayers + 3) * kBytes);
 }
 
+TEST_P(Taping, RecomputesInPlaceOfKeeping) {
+  constexpr std::size_t kBytes = 4096;
+  constexpr std::size_t kLayers = 8;
+  const Tensor x = random_floats(device(), {32, 1, 32}, 1);
+  const auto step = [&](bool recomputes) {
+    Tape tape;
+    tape.watch(x);
+    Tensor y = x;
+    for (std::size_t i = 0; i < kLayers; ++i) {
+      const Tensor q = rms_norm(y);
+      if (recomputes) tape.recompute(q, [y](const Tensor& out) { rms_norm_into(out, y); });
+      // From here on, the function would give stale values.
+      if (i == 0) neg_into(q, q);
+      y = causal_attention(q, q, x);
+    }
+    tape.backward(y, x);
+    return tape.gradient(x);
+  };
+  Tensor replayed;
+  const Plan lean = capture(device(), [&] { replayed = step(true); });
+  lean.run();
+  EXPECT_TRUE(same_bits(replayed, step(false)));
+  EXPECT_TRUE(same_bits(replayed, step(true)));
+  const Plan plain = capture(device(), [&] { step(false); });
+  EXPECT_LE(lean.temporary_bytes() + kLayers / 2 * kBytes, plain.temporary_bytes());
+}
+
 TEST(Tape, RefusesToLoseWhatItNeedsAndChangesNothing) {
   const Tensor x = floats(cpu(), {2, 2}, {1, 2});
   const Tensor factor = floats(cpu(), {2, 1}, {3});
@@ -159,6 +186,8 @@ TEST(Tape, RefusesWhatCannotBeWatched) {
   tape.watch(half);
   EXPECT_REFUSED("watched already", tape.watch(x));
   EXPECT_REFUSED("a result of watched tensors", tape.watch(neg(half)));
+  EXPECT_REFUSED("kept anyway", tape.recompute(half, [](const Tensor&) {}));
+  EXPECT_REFUSED("whole of its buffer", tape.recompute(neg(half).slice(0, 0, 1), [](auto&) {}));
   EXPECT_REFUSED("only partly", neg(x));
 }
 

@@ -130,7 +130,7 @@ def by_head(x):
     return x.reshape([BATCH, TOKENS, -1, HEAD]).transpose(1, 2)
 
 
-def llama_loss(w, tokens, targets, cos, sin):
+def llama_loss(tape, w, tokens, targets, cos, sin):
     def project(x, name):
         return ops.matmul(x, w[name].transpose(0, 1))
 
@@ -144,7 +144,9 @@ def llama_loss(w, tokens, targets, cos, sin):
     ops.attention(*parts, causal=True, out=by_head(attended))
     x, stream = ops.add_rms_norm(project(attended, "output"), stream, w["norm"])
     both = project(x, "gate_up")
-    x = ops.swiglu(both.slice(1, 0, HIDDEN), both.slice(1, HIDDEN, 2 * HIDDEN))
+    gate, up = both.slice(1, 0, HIDDEN), both.slice(1, HIDDEN, 2 * HIDDEN)
+    x = ops.swiglu(gate, up)
+    tape.recompute(x, lambda out: ops.swiglu(gate, up, out=out))
     x, _ = ops.add_rms_norm(project(x, "down"), stream, w["norm"])
     logits = project(x, "table")
     return ops.cross_entropy_with_grad(logits, targets, out=(None, logits))[0]
@@ -183,7 +185,7 @@ def test_a_captured_training_step_follows_an_eager_one_and_pytorch(device):
             with stoker.Tape() as tape:
                 for weight in w.values():
                     tape.watch(weight)
-                loss = llama_loss(w, *constants)
+                loss = llama_loss(tape, w, *constants)
                 tape.backward(loss)
             ops.affine(count, shift=1, out=count)
             for name, weight in w.items():

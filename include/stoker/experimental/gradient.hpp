@@ -20,7 +20,8 @@ class Forward : public Call {
   /// Whether the input comes of a watched tensor.
   [[nodiscard]] virtual bool wants(std::size_t input) const = 0;
 
-  // The operand, which the tape from now on keeps from being overwritten.
+  // The operand, which the tape from now on keeps from being overwritten. It is for the pullback
+  // alone: under `Tape::recompute` it has no values until then.
   virtual Tensor save_input(std::size_t index) = 0;
   virtual Tensor save_output(std::size_t index) = 0;
 

@@ -47,8 +47,9 @@ Pullback keeping_lse(Forward& call, const AttentionOptions& options, Arrange arr
           ? call.save_output(1)
           : Tensor::empty(q.device(), DType::f32, {q.shape()[0], q.shape()[1], q.shape()[2]})};
   if (!gives_lse) {
-    call.launch_instead([=, contract = call.contract] {
-      attention_with_lse_into(result, q, k, v, options, contract);
+    call.launch_instead([launched = experimental::Call(call), result, options, arrange] {
+      attention_with_lse_into(result, arrange(launched.input(0)), arrange(launched.input(1)),
+                              arrange(launched.input(2)), options, launched.contract);
     });
   }
   return [=](Backward& back) {

@@ -22,6 +22,10 @@ class NotedCall final : public experimental::Forward {
     return input < inputs.size() && entry_.inputs[input].is_followed();
   }
   Tensor save_input(std::size_t index) override {
+    const Operand& noted = entry_.inputs.at(index);
+    if (std::shared_ptr<Remake> remake = noted.remake.lock()) {
+      return noted.view.of(entry_.remakes.emplace_back(std::move(remake))->stand_in());
+    }
     const Tensor& operand = input(index);
     if (operand.defined() && !experimental::packing_of(operand)) {
       entry_.saved_inputs.push_back(operand);
@@ -52,6 +56,7 @@ class Turn final : public experimental::Backward {
   void run() {
     if (entry_.op == nullptr || std::ranges::none_of(g_, &Tensor::defined)) return;
     require(entry_.pullback != nullptr, "there is none. {}", entry_.op->why_no_gradient);
+    for (const std::shared_ptr<Remake>& remake : entry_.remakes) remake->run();
     entry_.pullback(*this);
     // Only now, when all that was claimed has been written, can more be added to it.
     for (const auto& [input, gradient] : given_) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/tape/remake.hpp"
 #include "runtime/tape/shadow.hpp"
 #include "stoker/experimental/gradient.hpp"
 
@@ -19,6 +20,7 @@ struct Operand {
   View view = {};
   std::shared_ptr<Shadow> shadow = {};  ///< Null for a constant.
   bool watched = false;  ///< Its gradient goes to the caller, and so shares memory with no other.
+  std::weak_ptr<Remake> remake = {};
 };
 
 /// A call on the tape.
@@ -37,6 +39,8 @@ struct Entry {
   experimental::Pullback pullback = {};
   std::vector<Tensor> saved_inputs = {};
   std::vector<Tensor> saved_outputs = {};
+  /// Of the saved inputs that are not kept.
+  std::vector<std::shared_ptr<Remake>> remakes = {};
   /// The watched tensors, by number, that no earlier call reads.
   std::vector<std::size_t> completes = {};
 };

@@ -19,10 +19,10 @@ bool MemoryMap::could_hold(const Tensor& tensor) const {
          tensor.device().implementation().shares_memory_with(device_.implementation());
 }
 
-const MemoryMap::Run* MemoryMap::find(const Tensor& tensor) {
+MemoryMap::Run* MemoryMap::find(const Tensor& tensor) {
   if (!could_hold(tensor)) return nullptr;
   const ByteRange range = address_range(tensor);
-  const Run* run = first_overlap(range);
+  Run* run = first_overlap(range);
   if (run == nullptr) return nullptr;
   require(run->range.begin <= range.begin && range.end <= run->range.end,
           "a tensor {} lies only partly in one that {}", tensor.shape(),
@@ -51,7 +51,16 @@ const MemoryMap::Run& MemoryMap::find_or_add(const Tensor& output) {
   return add(output, range, std::nullopt);
 }
 
-const MemoryMap::Run* MemoryMap::first_overlap(const ByteRange& range) {
+void MemoryMap::forget_remakes(const Tensor& tensor) {
+  if (!could_hold(tensor)) return;
+  const ByteRange range = address_range(tensor);
+  for (auto next = runs_.upper_bound(range.begin);
+       next != runs_.end() && next->second.range.overlaps(range); ++next) {
+    next->second.remake.reset();
+  }
+}
+
+MemoryMap::Run* MemoryMap::first_overlap(const ByteRange& range) {
   auto next = runs_.upper_bound(range.begin);
   while (next != runs_.end() && next->second.range.overlaps(range)) {
     if (!next->second.storage.expired()) return &next->second;
@@ -78,6 +87,7 @@ Operand operand_of(const Tensor& tensor, const MemoryMap::Run* run) {
   operand.view.offset = elements_in(address_of(tensor.data()) - run->range.begin, run->dtype);
   operand.shadow = run->shadow;
   operand.watched = run->watched.has_value();
+  operand.remake = run->remake;
   return operand;
 }
 

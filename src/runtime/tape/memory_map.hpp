@@ -25,6 +25,7 @@ class MemoryMap {
     std::weak_ptr<detail::Storage> storage;
     /// Borrowed memory outlives its wrapper, which is therefore kept.
     std::shared_ptr<detail::Storage> wrapper;
+    std::shared_ptr<Remake> remake = {};  ///< Until the run is next written to.
   };
 
   explicit MemoryMap(const Device& device) : device_(device) {}
@@ -34,14 +35,16 @@ class MemoryMap {
   [[nodiscard]] bool could_hold(const Tensor& tensor) const;
 
   /// The run in which `tensor` lies, or null. One that lies only partly in a run is refused.
-  const Run* find(const Tensor& tensor);
+  Run* find(const Tensor& tensor);
   /// Adds the addresses that `tensor` reaches.
   const Run& add_watched(const Tensor& tensor, std::size_t number);
   /// The run of an output. A new one is its whole buffer, whose other parts may be written next.
   const Run& find_or_add(const Tensor& output);
+  /// For a tensor that is about to change.
+  void forget_remakes(const Tensor& tensor);
 
  private:
-  const Run* first_overlap(const ByteRange& range);
+  Run* first_overlap(const ByteRange& range);
   const Run& add(const Tensor& tensor, const ByteRange& range, std::optional<std::size_t> watched);
 
   Device device_;

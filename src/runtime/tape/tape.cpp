@@ -81,6 +81,19 @@ class Journal {
     leaves_.push_back(std::move(leaf));
   }
 
+  void recompute(const Tensor& y, std::function<void(const Tensor&)> remake) {
+    expect_open();
+    expect_on_device("y", y);
+    require(remake != nullptr, "it needs a function that makes y again");
+    MemoryMap::Run* run = memory_ ? memory_->find(y) : nullptr;
+    // A constant may be saved too, but is not known by its address.
+    if (run == nullptr) return;
+    require(!run->watched, "y is watched, and so is kept anyway");
+    require(y.is_dense() && std::cmp_equal(byte_count(y), run->range.end - run->range.begin),
+            "y must be dense, and the whole of its buffer");
+    run->remake = std::make_shared<Remake>(y, std::move(remake));
+  }
+
   void pause() { ++pauses_; }
   void resume() {
     require(pauses_ > 0, "resume: the tape is not paused");
@@ -93,6 +106,7 @@ class Journal {
     if (pauses_ == 0 && memory_ && describe(call, entry)) substitute = entry.consult_rule(call);
     if (memory_ && !outputs_are_new) {
       for (const Tensor& output : call.outputs) check_write(output, entry);
+      for (const Tensor& output : call.outputs) memory_->forget_remakes(output);
     }
     launch_unseen(substitute ? substitute : launch);
     if (std::ranges::none_of(entry.outputs, &Operand::is_followed)) return;
@@ -284,6 +298,10 @@ Tape::~Tape() = default;
 
 void Tape::watch(const Tensor& x, WatchOptions options) {
   tape::named("watch", [&] { state_->watch(x, std::move(options)); });
+}
+
+void Tape::recompute(const Tensor& y, std::function<void(const Tensor&)> remake) {
+  tape::named("recompute", [&] { state_->recompute(y, std::move(remake)); });
 }
 
 void Tape::pause() { state_->pause(); }
