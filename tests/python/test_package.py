@@ -40,7 +40,8 @@ def test_it_has_one_version(command):
 
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "README.md").read_text() + (ROOT / "docs" / "python.md").read_text()
+PAGES = ["README.md", "docs/python.md", "docs/training.md"]
+MANUAL = "".join((ROOT / page).read_text() for page in PAGES)
 
 
 @pytest.mark.parametrize("index", range(MANUAL.count("```python")))
