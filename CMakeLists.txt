@@ -31,7 +31,7 @@ set_source_files_properties(${cpu_sources} PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON)
 
 stoker_glob(cuda_sources src/backends/cuda/*.cu src/backends/cuda/*.cuh src/backends/gpu/fault.hpp
-  src/ops/quant/*.hpp)
+  src/ops/padded_axis.hpp src/ops/quant/*.hpp)
 stoker_embed(stoker NAMESPACE stoker::cuda HEADER backends/cuda/sources.hpp FILES ${cuda_sources})
 
 stoker_glob(shaders src/backends/vulkan/*.comp src/backends/vulkan/*.glsl)

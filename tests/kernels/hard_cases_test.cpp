@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "kernels/support.hpp"
+#include "stoker/ops/backward.hpp"
+#include "stoker/ops/loss.hpp"
 
 namespace stoker::test {
 namespace {
@@ -66,6 +68,11 @@ TEST_P(FarRows, GiveWhatTheirCompactCopyGives) {
       [](const Tensor& out, const Tensor& in) { rms_norm_into(out, in, {}, {}, kExact); },
       [](const Tensor& out, const Tensor& in) { softmax_into(out, in, {0}, kExact); },
       [](const Tensor& out, const Tensor& in) { cumsum_into(out, in, {0}, kExact); },
+      [](const Tensor& out, const Tensor& in) { softmax_backward_into(out, in, in, {}, kExact); },
+      [](const Tensor& out, const Tensor& in) { layer_norm_backward_into({out}, in, in); },
+      [&](const Tensor& out, const Tensor& in) {
+        cross_entropy_with_grad_into({output({}, DType::f16), out}, in, ids);
+      },
       [&](const Tensor& out, const Tensor& in) { rope_into(out, in, table, table); },
       [&](const Tensor& out, const Tensor& in) { embedding_into(out, in, ids); },
       [&](const Tensor& out, const Tensor& in) { matmul_into(out, square, in, {}, kExact); },

@@ -7,6 +7,7 @@ namespace stoker::cuda {
 
 void add_elementwise_rows(experimental::Table& table);
 void add_sweep_rows(experimental::Table& table);
+void add_training_rows(experimental::Table& table);
 void add_rope_rows(experimental::Table& table);
 void add_movement_rows(experimental::Table& table);
 void add_lookup_rows(experimental::Table& table);

@@ -3,6 +3,7 @@
 
 #include "backends/cuda/families.hpp"
 #include "backends/cuda/kernels/move_arguments.cuh"
+#include "backends/embedding_backward.hpp"
 #include "backends/gpu/moves.hpp"
 
 namespace stoker::cuda {
@@ -135,6 +136,8 @@ ScatterArguments arguments_of(const Call& call, const ScatterLines& lines,
           .lanes = formation.lanes,
           .fault = device_of(call).fault(),
           .fault_code = gpu::index_fault(call),
+          .skips = lines.skipped.has_value(),
+          .skipped = lines.skipped.value_or(0),
           .lines = walk_of<4>(lines.lines, run)};
 }
 
@@ -264,12 +267,16 @@ void add_movement_rows(Table& table) {
     add_rows(table, mapped, op.takes);
   }
   add_rows(table, row("concat", "index_map", concat));
+  Kernel general = row("", "fixed_point", scatter_fixed_point, fixed_point_workspace, 0.4);
   for (const char* op : {"index_add", "scatter_add"}) {
-    add_rows(table, row(op, "fixed_point", scatter_fixed_point, fixed_point_workspace, 0.4));
+    general.op = op;
+    add_rows(table, general);
   }
   Kernel sorted = row("index_add", "sorted", scatter_sorted, sorted_workspace);
   sorted.supports = gpu::SortedPlan::supports;
   add_rows(table, sorted, gpu::SortedPlan::takes);
+  add_rows(table, as_embedding_backward(sorted, launch_move), gpu::SortedPlan::takes);
+  add_rows(table, as_embedding_backward(general, launch_move));
   add_rows(table, row("nonzero", "count_and_list", nonzero,
                       [](const Call& call) { return plan_nonzero(call).counts * sizeof(Index); }));
 }

@@ -2,82 +2,12 @@
 #include <bit>
 
 #include "backends/cuda/families.hpp"
-#include "backends/cuda/kernels/sweep_arguments.cuh"
-#include "backends/cuda/launch.hpp"
-#include "backends/gpu/teams.hpp"
+#include "backends/cuda/teams.hpp"
 
 namespace stoker::cuda {
 namespace {
 
 using gpu::Tiling;
-
-gpu::TeamShape team_shape(const Call& call) {
-  const DType dtype = call.input(0).dtype();
-  const int run = size_of(dtype) == 8 ? 2 : is_half(dtype) ? 8 : 4;
-  // Blocks start in order, so those that meet come to run at once, if the GPU has ample room.
-  const Gpu& gpu = device_of(call).gpu();
-  return {run, run, 128, 1024,
-          gpu.architecture() >= 80 ? std::min(gpu.multiprocessors() / 2, 32) : 0};
-}
-
-template <int kOperands>
-Walk<kOperands> walk_over(const Axes& axes) {
-  Walk<kOperands> walk{.count = axes.count(), .rank = axes.rank(), .axes = {}};
-  for (int axis = 0; axis < axes.rank(); ++axis) {
-    walk.axes[axis].extent = axes[axis].extent;
-    std::copy_n(axes[axis].strides.begin(), kOperands, walk.axes[axis].strides);
-  }
-  return walk;
-}
-
-Teams teams_of(const Call& call, const Sweep& sweep, const Tiling& tiling) {
-  return {.length = sweep.along.count(),
-          .span = tiling.span,
-          .partials = call.workspace,
-          .finished = device_of(call).counters(),
-          .splits = static_cast<int>(tiling.splits),
-          .member_bits = std::countr_zero(static_cast<unsigned>(tiling.members)),
-          .across = sweep.across,
-          .phase = tiling.meets        ? Phase::meet
-                   : tiling.splits > 1 ? Phase::measure
-                                       : Phase::whole};
-}
-
-Grid grid_of(const Tiling& tiling) {
-  if (tiling.meets) {
-    // Three batches, and a little more: only a size over 48 KB raises the limit, which static
-    // memory shares.
-    return {.blocks = tiling.splits,
-            .threads = tiling.threads,
-            .layers = static_cast<int>(tiling.tiles),
-            .shared_bytes = std::size_t{3} * 64 * tiling.threads + 16,
-            .resident = 3};
-  }
-  const int resident = tiling.access == gpu::Access::rows && tiling.only_runs > 0 ? 1024 : 512;
-  return {.blocks = tiling.tiles,
-          .threads = tiling.threads,
-          .layers = static_cast<int>(tiling.splits),
-          .resident = std::max(resident / tiling.threads, 1)};
-}
-
-/// A kernel whose template arguments are x's dtype, then those of its `Team`, then `more`.
-template <class... More>
-Program team_program(std::string_view file, std::string_view function, const Call& call,
-                     const Tiling& tiling, const More&... more) {
-  // Scattered calls are rare and slow to compile, so theirs are the fewest specialisations.
-  const bool special = tiling.access != gpu::Access::scattered;
-  return program(file, function, call.input(0).dtype(), tiling.threads,
-                 static_cast<int>(tiling.access), special ? tiling.members : 0,
-                 special ? tiling.only_runs : 0, more...);
-}
-
-template <class Arguments>
-void launch_phases(const Call& call, const Program& kernel, const Tiling& tiling, Arguments args) {
-  launch(call, kernel, grid_of(tiling), args);
-  if (args.teams.phase != Phase::measure) return;
-  args.teams.phase = Phase::write;
-  launch(call, kernel, grid_of(tiling), args);
-}
 
 void run_reduce(const Call& call, const Sweep& sweep, const Tiling& tiling, ops::Fold fold) {
   const Tensor& x = call.input(0);
@@ -139,6 +69,45 @@ void run_norm(const Call& call, const Sweep& sweep, const Tiling& tiling,
 }
 
 }  // namespace
+
+gpu::TeamShape team_shape(const Call& call) {
+  const DType dtype = call.input(0).dtype();
+  const int run = size_of(dtype) == 8 ? 2 : is_half(dtype) ? 8 : 4;
+  // Blocks start in order, so those that meet come to run at once, if the GPU has ample room.
+  const Gpu& gpu = device_of(call).gpu();
+  return {run, run, 128, 1024,
+          gpu.architecture() >= 80 ? std::min(gpu.multiprocessors() / 2, 32) : 0};
+}
+
+Teams teams_of(const Call& call, const Sweep& sweep, const Tiling& tiling) {
+  return {.length = sweep.along.count(),
+          .span = tiling.span,
+          .partials = call.workspace,
+          .finished = device_of(call).counters(),
+          .splits = static_cast<int>(tiling.splits),
+          .member_bits = std::countr_zero(static_cast<unsigned>(tiling.members)),
+          .across = sweep.across,
+          .phase = tiling.meets        ? Phase::meet
+                   : tiling.splits > 1 ? Phase::measure
+                                       : Phase::whole};
+}
+
+Grid grid_of(const Tiling& tiling) {
+  if (tiling.meets) {
+    // Three batches, and a little more: only a size over 48 KB raises the limit, which static
+    // memory shares.
+    return {.blocks = tiling.splits,
+            .threads = tiling.threads,
+            .layers = static_cast<int>(tiling.tiles),
+            .shared_bytes = std::size_t{3} * 64 * tiling.threads + 16,
+            .resident = 3};
+  }
+  const int resident = tiling.access == gpu::Access::rows && tiling.only_runs > 0 ? 1024 : 512;
+  return {.blocks = tiling.tiles,
+          .threads = tiling.threads,
+          .layers = static_cast<int>(tiling.splits),
+          .resident = std::max(resident / tiling.threads, 1)};
+}
 
 void add_sweep_rows(Table& table) {
   gpu::add_sweep_rows(

@@ -72,7 +72,8 @@ Fault index_fault(const Call& call) {
        {"index_select", Fault::index_select},
        {"gather", Fault::gather},
        {"index_add", Fault::index_add},
-       {"scatter_add", Fault::scatter_add}});
+       {"scatter_add", Fault::scatter_add},
+       {"embedding_backward", Fault::embedding_backward}});
   for (const auto& [name, fault] : kFaults) {
     if (name == call.op->name) return fault;
   }
@@ -159,7 +160,7 @@ FixedPointPlan::FixedPointPlan(const Call& call, const ScatterLines& lines,
 
 experimental::Decline SortedPlan::supports(const Call& call) {
   const Dims& shape = call.output().shape();
-  const int axis = resolve_axis(*call.options<IndexOptions>().dim, shape);
+  const int axis = ScatterLines(call).axis;
   if (std::max(shape[axis], call.input(1).numel()) >= std::int64_t{1} << 31) {
     return "it counts slices in 31 bits";
   }

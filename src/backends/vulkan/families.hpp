@@ -9,6 +9,7 @@ namespace stoker::vulkan {
 
 void add_map_rows(experimental::Table& table);
 void add_sweep_rows(experimental::Table& table);
+void add_training_rows(experimental::Table& table);
 void add_rope_rows(experimental::Table& table);
 void add_movement_rows(experimental::Table& table);
 void add_lookup_rows(experimental::Table& table);

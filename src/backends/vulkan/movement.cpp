@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "backends/embedding_backward.hpp"
 #include "backends/gpu/moves.hpp"
 #include "backends/vulkan/families.hpp"
 #include "backends/vulkan/shader.hpp"
@@ -23,6 +24,10 @@ constexpr int kSharedBytes = 32 << 10;
 void add_fault(Shader& shader, const Call& call) {
   shader.index("fault", static_cast<Index>(gpu_of(call).fault->address));
   shader.integer("fault_code", static_cast<Index>(gpu::index_fault(call)));
+}
+
+void add_skipped(Shader& shader, const ScatterLines& lines) {
+  shader.integer("skips", lines.skipped ? 1 : 0).index("skipped", lines.skipped.value_or(0));
 }
 
 /// Few ranks make few pipelines. The axes that are added have one step.
@@ -87,6 +92,7 @@ void add_lines(Shader& shader, const Call& call, const ScatterLines& lines,
                                      lines.step(ScatterLines::idx), lines.step(ScatterLines::src)});
   shader.index("abreast", formation.abreast).index("lanes", formation.lanes);
   add_fault(shader, call);
+  add_skipped(shader, lines);
 }
 
 std::size_t fixed_point_workspace(const Call& call) {
@@ -131,7 +137,8 @@ Tensor sort_indices(const Call& call, const ScatterLines& lines, const gpu::Sort
     shader.define("WAYS", kWays).writes("MERGED", merged).reads("KEYS", keys);
     if (pass == 0) {
       shader.reads("INDICES", call.input(1)).index("index_step", lines.step(ScatterLines::idx));
-      shader.may_report(gpu::Fault::index_add).integer("slots", lines.slots);
+      shader.may_report(gpu::index_fault(call)).integer("slots", lines.slots);
+      add_skipped(shader, lines);
     }
     shader.integer("addends", lines.addends).integer("run_length", run_length);
     shader.cover(lines.addends);
@@ -236,14 +243,17 @@ void add_movement_rows(Table& table) {
     add_rows(table, mapped, op.takes);
   }
   add_rows(table, row("concat", "index_map", concat));
+  Kernel general = row("", "fixed_point", scatter_fixed_point, fixed_point_workspace, 0.4);
+  general.supports = needs_f64;
   for (const char* op : {"index_add", "scatter_add"}) {
-    Kernel general = row(op, "fixed_point", scatter_fixed_point, fixed_point_workspace, 0.4);
-    general.supports = needs_f64;
+    general.op = op;
     add_rows(table, general);
   }
   Kernel sorted = row("index_add", "sorted", scatter_sorted, sorted_workspace);
   sorted.supports = gpu::SortedPlan::supports;
   add_rows(table, sorted, gpu::SortedPlan::takes);
+  add_rows(table, as_embedding_backward(sorted, dispatch_move), gpu::SortedPlan::takes);
+  add_rows(table, as_embedding_backward(general, dispatch_move));
   Kernel listing = row("nonzero", "count_and_list", nonzero, [](const Call& call) {
     return plan_nonzero(call).counts * sizeof(std::uint32_t);
   });

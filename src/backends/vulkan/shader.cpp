@@ -107,6 +107,13 @@ Shader& Shader::writes(std::string_view name, const Tensor& tensor, DType dtype)
   return *this;
 }
 
+Shader& Shader::touches(const Tensor& tensor, bool written) {
+  Footprint& footprint = dispatch_.footprint;
+  if (tensor.defined())
+    (written ? footprint.writes : footprint.reads).push_back(footprint_of(tensor));
+  return *this;
+}
+
 void Shader::operand(std::string_view name, const Tensor& tensor, DType dtype,
                      std::vector<ByteRange>& ranges) {
   ranges.push_back(footprint_of(tensor));

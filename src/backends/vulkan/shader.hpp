@@ -58,6 +58,8 @@ class Shader {
   /// The same, with the elements taken as another dtype of their size.
   Shader& reads(std::string_view name, const Tensor& tensor, DType dtype);
   Shader& writes(std::string_view name, const Tensor& tensor, DType dtype);
+  /// For a tensor, which may be undefined, whose address the shader is given in some other way.
+  Shader& touches(const Tensor& tensor, bool written);
 
   // Each adds `args.name`.
   Shader& index(std::string_view name, Index value);

@@ -1,9 +1,8 @@
 // The reductions, cumsum, the softmaxes and the norms.
 #include <bit>
 
-#include "backends/gpu/teams.hpp"
 #include "backends/vulkan/families.hpp"
-#include "backends/vulkan/shader.hpp"
+#include "backends/vulkan/teams.hpp"
 
 namespace stoker::vulkan {
 namespace {
@@ -12,15 +11,6 @@ using gpu::Tiling;
 
 /// The most that every device has.
 constexpr int kThreads = 256;
-
-/// As team.glsl numbers them.
-enum class Phase : std::uint8_t { whole, measure, write };
-
-gpu::TeamShape team_shape(const Call& call) {
-  const DType dtype = call.input(0).dtype();
-  return {is_half(dtype) ? 8 : 4, is_half(dtype) || dtype == DType::f32 ? 4 : 0, kThreads, kThreads,
-          0};
-}
 
 /// Adds `args.name`: each axis's extent, then the strides of `operands`. A shader takes either one
 /// axis or any number, which makes few pipelines.
@@ -32,60 +22,6 @@ void add_axes(Shader& shader, std::string_view name, const Axes& axes, int opera
     std::copy_n(axes[axis].strides.begin(), operands, own + 1);
   }
   shader.indices(name, std::span(words).first((flat ? 1 : kMaxRank) * (1 + operands)));
-}
-
-/// Defines `macro`. It is a constant for a GPU, and an argument where compiling is what takes time.
-void add_setting(Shader& shader, const Call& call, std::string_view macro, Index value) {
-  if (gpu_of(call).adapter.info.software) {
-    shader.integer(text("setting_{}", macro), value).define(macro, text("args.setting_{}", macro));
-  } else {
-    shader.define(macro, value);
-  }
-}
-
-/// With all that team.glsl needs. Unless it `computes`, the shader only compares bits.
-Shader team_shader(const Call& call, std::string_view file, const Sweep& sweep,
-                   const Tiling& tiling, Phase phase, int operands, bool computes = true) {
-  const DType dtype = call.input(0).dtype();
-  const bool scattered = tiling.access == gpu::Access::scattered;
-  // A software device takes long to compile, so there one pipeline serves all scattered calls.
-  const bool general =
-      scattered && (gpu_of(call).adapter.info.software || team_shape(call).column_run == 0);
-  const bool flat = !general && sweep.lines.rank() == 1 && sweep.along.rank() == 1;
-  Shader shader(
-      call, file,
-      {.threads = kThreads, .in_f64 = computes && dtype == DType::f64, .any_dtypes = general});
-  shader.define("ACCESS", tiling.access).define("FLAT", flat).define("OPERANDS", operands);
-  shader.define("PAIRED", is_half(dtype)).define("INTEGERS", computes && is_integer(dtype));
-  shader.reads("X", call.input(0)).writes("Y", call.output());
-  // Without splits there is no workspace, and any address will do.
-  const auto bytes = static_cast<Index>(tiling.workspace_bytes());
-  shader.writes("PARTIALS", bytes > 0 ? workspace_at(call, 0, DType::u8, {bytes}) : call.output(),
-                DType::u8);
-  add_axes(shader, "lines", sweep.lines, operands, flat);
-  shader.index("line_count", sweep.lines.count())
-      .index("line_length", sweep.along.count())
-      .index("span", tiling.span);
-  if (file == "sum.comp" || file == "extreme.comp") {
-    add_axes(shader, "along", sweep.along, 1, flat);
-    shader.define("FOLDS", true);
-  } else {
-    shader.indices("steps", std::span(sweep.along[0].strides).first(operands));
-  }
-  shader.integer("line_rank", sweep.lines.rank()).integer("along_rank", sweep.along.rank());
-  shader.integer("tiles", tiling.tiles).integer("splits", tiling.splits);
-  add_setting(shader, call, "NEIGHBOURS_ACROSS", sweep.across ? 1 : 0);
-  add_setting(shader, call, "MEMBER_BITS", std::countr_zero(static_cast<unsigned>(tiling.members)));
-  add_setting(shader, call, "ONLY_RUNS", tiling.only_runs);
-  add_setting(shader, call, "PHASE", static_cast<Index>(phase));
-  return shader;
-}
-
-/// Calls `dispatch(phase)` for each that the tiling needs.
-template <class Dispatcher>
-void each_phase(const Tiling& tiling, const Dispatcher& dispatch) {
-  if (tiling.splits > 1) dispatch(Phase::measure);
-  dispatch(tiling.splits > 1 ? Phase::write : Phase::whole);
 }
 
 void run_reduce(const Call& call, const Sweep& sweep, const Tiling& tiling, ops::Fold fold) {
@@ -140,6 +76,57 @@ void run_norm(const Call& call, const Sweep& sweep, const Tiling& tiling,
 }
 
 }  // namespace
+
+gpu::TeamShape team_shape(const Call& call) {
+  const DType dtype = call.input(0).dtype();
+  return {is_half(dtype) ? 8 : 4, is_half(dtype) || dtype == DType::f32 ? 4 : 0, kThreads, kThreads,
+          0};
+}
+
+void add_setting(Shader& shader, const Call& call, std::string_view macro, Index value) {
+  if (gpu_of(call).adapter.info.software) {
+    shader.integer(text("setting_{}", macro), value).define(macro, text("args.setting_{}", macro));
+  } else {
+    shader.define(macro, value);
+  }
+}
+
+Shader team_shader(const Call& call, std::string_view file, const Sweep& sweep,
+                   const Tiling& tiling, Phase phase, int operands, bool computes) {
+  const DType dtype = call.input(0).dtype();
+  const bool scattered = tiling.access == gpu::Access::scattered;
+  // A software device takes long to compile, so there one pipeline serves all scattered calls.
+  const bool general =
+      scattered && (gpu_of(call).adapter.info.software || team_shape(call).column_run == 0);
+  const bool flat = !general && sweep.lines.rank() == 1 && sweep.along.rank() == 1;
+  Shader shader(
+      call, file,
+      {.threads = kThreads, .in_f64 = computes && dtype == DType::f64, .any_dtypes = general});
+  shader.define("ACCESS", tiling.access).define("FLAT", flat).define("OPERANDS", operands);
+  shader.define("PAIRED", is_half(dtype)).define("INTEGERS", computes && is_integer(dtype));
+  shader.reads("X", call.input(0)).writes("Y", call.output());
+  // Without splits there is no workspace, and any address will do.
+  const auto bytes = static_cast<Index>(tiling.workspace_bytes());
+  shader.writes("PARTIALS", bytes > 0 ? workspace_at(call, 0, DType::u8, {bytes}) : call.output(),
+                DType::u8);
+  add_axes(shader, "lines", sweep.lines, operands, flat);
+  shader.index("line_count", sweep.lines.count())
+      .index("line_length", sweep.along.count())
+      .index("span", tiling.span);
+  if (file == "sum.comp" || file == "extreme.comp" || file == "amax_backward.comp") {
+    add_axes(shader, "along", sweep.along, 1, flat);
+    shader.define("FOLDS", true);
+  } else {
+    shader.indices("steps", std::span(sweep.along[0].strides).first(operands));
+  }
+  shader.integer("line_rank", sweep.lines.rank()).integer("along_rank", sweep.along.rank());
+  shader.integer("tiles", tiling.tiles).integer("splits", tiling.splits);
+  add_setting(shader, call, "NEIGHBOURS_ACROSS", sweep.across ? 1 : 0);
+  add_setting(shader, call, "MEMBER_BITS", std::countr_zero(static_cast<unsigned>(tiling.members)));
+  add_setting(shader, call, "ONLY_RUNS", tiling.only_runs);
+  add_setting(shader, call, "PHASE", static_cast<Index>(phase));
+  return shader;
+}
 
 void add_sweep_rows(Table& table) {
   gpu::add_sweep_rows(table, {Backend::vulkan, team_shape, needs_f64, run_reduce, run_cumsum,

@@ -77,6 +77,8 @@ struct ScatterArguments {
   Index lanes;
   Fault* fault;
   Fault fault_code;
+  bool skips;  ///< The addends whose index is `skipped`.
+  Index skipped;
 
   // For sums in fixed point.
   Phase phase;

@@ -150,11 +150,6 @@ inline bool is_last_split(unsigned* finished) {
   return true;
 }
 
-/// A call, where each of a batch's elements needs its own divisions.
-__noinline__ inline Index offset_along(const Walk<1>& along, Index position) {
-  return locate(along, position)[0];
-}
-
 /// Unless `kFlat`, a line runs over several axes.
 template <class T, int kThreads, int kAccess, int kMembers, int kOnlyRuns,
           template <class, class> class Folding, bool kFlat>
@@ -165,11 +160,7 @@ void reduce(const ReduceArguments& args) {
   const Own team(args.teams, args.lines.count);
   const Offsets<2> at = locate_line(args.lines, team.line());
   const T* x = typed<T>(args.x, at[0]);
-  const auto offset = [&](Index first, int place) {
-    if (kFlat) return Own::offset_of(first, place, args.along.axes[0].strides[0]);
-    return kAccess == kScattered ? offset_along(args.along, first + place)
-                                 : locate(args.along, first + place)[0];
-  };
+  const auto offset = offsets_along<Own, kAccess, kFlat>(args.along);
   await_inputs();
 
   Fold fold{args};

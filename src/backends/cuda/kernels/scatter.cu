@@ -32,6 +32,7 @@ struct ScatterLine {
 };
 
 inline bool accept(const ScatterArguments& args, Index slot) {
+  if (args.skips && slot == args.skipped) return false;
   if (slot >= 0 && slot < args.slots) return true;
   *args.fault = args.fault_code;
   return false;
@@ -181,7 +182,7 @@ void scatter_fixed_point(const ScatterArguments& args) {
   }
 }
 
-/// Before the first pass, keys are made from the indices. A bad one sorts last.
+/// Before the first pass, keys are made from the indices. One that is bad or skipped sorts last.
 inline u64 key_at(const ScatterArguments& args, u32 j) {
   if (args.keys) return args.keys[j];
   const Index slot = read_index(args.indices, j * args.steps[2]);
@@ -254,8 +255,9 @@ void add_sorted(const ScatterArguments& args) {
 #pragma unroll 16
       for (int j = 0; j < min(int(args.addends) - first, 32); ++j) {
         const Index named = *typed<Entry>(args.indices.data, (first + j) * args.steps[2]);
-        in_range &= u64(named) < u64(args.slots);
-        matches |= u32{named == slot} << j;
+        const bool skipped = args.skips && named == args.skipped;
+        in_range &= skipped || u64(named) < u64(args.slots);
+        matches |= u32{named == slot && !skipped} << j;
       }
       if (!in_range) *args.fault = args.fault_code;
       for (; matches != 0; matches &= matches - 1) add(first + __ffs(matches) - 1);

@@ -175,17 +175,23 @@ class Team {
     return held;
   }
 
-  template <class U>
-  void write(U* line, Index step, Batch batch, int n, const Vector<U, kRun>& run) const {
+  template <class U, class Offset>
+  void scatter(U* line, Batch batch, int n, const Vector<U, kRun>& run, Offset offset) const {
     if constexpr (kAccess == kScattered) {
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
-        if (has(batch, n, i)) line[offset_of(batch.first, place(n, i), step)] = run[i];
+        if (has(batch, n, i)) line[offset(batch.first, place(n, i))] = run[i];
       }
     } else if (has(batch, n)) {
-      *reinterpret_cast<Packed<U, kRun>*>(line + offset_of(batch.first, place(n), step)) =
+      *reinterpret_cast<Packed<U, kRun>*>(line + offset(batch.first, place(n))) =
           Packed<U, kRun>::of(run);
     }
+  }
+
+  template <class U>
+  void write(U* line, Index step, Batch batch, int n, const Vector<U, kRun>& run) const {
+    scatter(line, batch, n, run,
+            [=](Index first, int place) { return offset_of(first, place, step); });
   }
 
   /// The team's partial result for one split.
@@ -312,6 +318,21 @@ class Team {
   Index begin_;
   Index end_;
 };
+
+/// A call, where each of a batch's elements needs its own divisions.
+__noinline__ inline Index offset_along(const Walk<1>& along, Index position) {
+  return locate(along, position)[0];
+}
+
+/// The `offset` of `Team::gather`, for a line that runs over several axes unless `kFlat`.
+template <class Own, int kAccess, bool kFlat>
+auto offsets_along(const Walk<1>& walk) {
+  return [along = &walk](Index first, int place) {
+    if (kFlat) return Own::offset_of(first, place, along->axes[0].strides[0]);
+    return kAccess == kScattered ? offset_along(*along, first + place)
+                                 : locate(*along, first + place)[0];
+  };
+}
 
 /// Most walks have one axis, which takes no loop.
 template <int kOperands>

@@ -2,6 +2,7 @@
 // optional. A thread measures its batches, and then writes them from the last, which it still
 // holds, to the first.
 #include "team_sums.glsl"
+#include "team_vectors.glsl"
 
 State held[SLOTS];
 
@@ -67,27 +68,6 @@ void measure(Batch batch) {
     if (CENTRED == 0 || has(batch, n)) sums = fma(distances, distances, sums);
   }
   merge(elements, centre, by_line(sums, false).x);
-}
-
-// A weight or a bias, whose dtype need not be X's.
-State[SLOTS] read_vector(Operand vector, Index step, Batch batch) {
-  State values[SLOTS];
-  if (!SCATTERED && vector.type == X.type) {
-    const Loaded loaded = fetch(vector, 1, batch);
-    [[unroll]] for (int n = 0; n < SLOTS; ++n) values[n] = unpack(loaded, n);
-    return values;
-  }
-  [[unroll]] for (int n = 0; n < SLOTS; ++n) {
-    values[n] = State(0);
-#if SCATTERED
-    [[unroll]] for (int i = 0; i < 4; ++i) {
-      if (place(n) + i < batch.size) values[n][i] = load(vector, (batch.first + place(n) + i) * step);
-    }
-#else
-    if (has(batch, n)) values[n] = load4(vector, batch.first + place(n));
-#endif
-  }
-  return values;
 }
 
 void finish(Batch batch, Real factor) {

@@ -21,6 +21,7 @@ bool find_line() {
 Index offset_of(int operand, Index position) { return at[operand] + position * args.steps[operand]; }
 
 bool accept(Index slot) {
+  if (args.skips != 0 && slot == args.skipped) return false;
   if (slot >= 0 && slot < args.slots) return true;
   Bits32(Address(args.fault)).value = args.fault_code;
   return false;

@@ -7,8 +7,9 @@ uint64_t key_at(Index j) {
   return load_bits(KEYS, j);
 #else
   Index slot = load_integer(INDICES, j * args.index_step);
-  if (slot < 0 || slot >= args.slots) {
-    report_fault();
+  const bool skipped = args.skips != 0 && slot == args.skipped;
+  if (skipped || slot < 0 || slot >= args.slots) {
+    if (!skipped) report_fault();
     slot = args.slots;
   }
   return uint64_t(slot << 32 | j);

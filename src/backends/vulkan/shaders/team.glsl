@@ -24,20 +24,14 @@ bool across = COLUMNS || (SCATTERED && NEIGHBOURS_ACROSS != 0);
 int members, member;
 int slots, slot;  // The teams in a workgroup, and this one's place.
 int tile, split_index;
+Index own_team;
 bool live;  // Teams beyond the last line touch no memory, but keep step with the others.
 Index line_at[OPERANDS];
 Index begin, end;
 int stride;
 
-void join_team() {
-  members = 1 << member_bits;
-  slots = THREADS >> member_bits;
-  member = across ? THREAD * members / THREADS : THREAD & (members - 1);
-  slot = across ? THREAD & (slots - 1) : THREAD >> member_bits;
-  split_index = phase != WHOLE ? int(WORKGROUP / uint(args.tiles)) : 0;
-  tile = int(WORKGROUP) - split_index * args.tiles;
-  Index line = (Index(tile) * slots + slot) * LINES;
-  live = slots == 1 || line < args.line_count;
+void go_to_line(Index line, bool is_there) {
+  live = is_there;
   if (!live) line = 0;
   [[unroll]] for (int i = 0; i < OPERANDS; ++i) line_at[i] = 0;
   int word = 0;
@@ -49,6 +43,17 @@ void join_team() {
   }
 #endif
   [[unroll]] for (int i = 0; i < OPERANDS; ++i) line_at[i] += line * args.lines[word + 1 + i];
+}
+
+void join_team() {
+  members = 1 << member_bits;
+  slots = THREADS >> member_bits;
+  member = across ? THREAD * members / THREADS : THREAD & (members - 1);
+  slot = across ? THREAD & (slots - 1) : THREAD >> member_bits;
+  split_index = phase != WHOLE ? int(WORKGROUP / uint(args.tiles)) : 0;
+  tile = int(WORKGROUP) - split_index * args.tiles;
+  own_team = Index(tile) * slots + slot;
+  go_to_line(own_team * LINES, slots == 1 || own_team * LINES < args.line_count);
   begin = split_index * args.span;
   end = phase == WHOLE ? args.line_length : min(begin + args.span, args.line_length);
   stride = members * (4 * SLOTS / LINES);
@@ -169,10 +174,10 @@ void store_value(Operand y, Index at, Value4 values, int lane) {
 // Writes this thread's vectors.
 void write(Operand line, Index step, Batch batch, Value4 values[SLOTS]) {
   [[unroll]] for (int n = 0; n < SLOTS; n += ROWS ? PAIR : 1) {
-    const Index at = (batch.first + place(n)) * (ROWS ? 1 : step);
+    const Index at = offset_of(batch.first + place(n), step);
 #if SCATTERED
     [[unroll]] for (int i = 0; i < 4; ++i) {
-      if (place(n) + i < batch.size) store_value(line, at + i * step, values[n], i);
+      if (place(n) + i < batch.size) store_value(line, offset_of(batch.first + place(n) + i, step), values[n], i);
     }
 #elif ROWS && PAIRED
     if (!has(batch, n)) continue;

@@ -16,7 +16,7 @@ State combine(State a, State b, bool maximum) {
 State shuffle_xor(State value, uint distance) {
 #if INTEGERS
   return shuffle_wide(value, distance);
-#elif COLUMNS || defined(SCANS)
+#elif COLUMNS || defined(SCANS) || defined(SEVERAL_SUMS)
   return subgroupShuffleXor(value, distance);
 #else
   return State(subgroupShuffleXor(value.x, distance));
