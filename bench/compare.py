@@ -167,7 +167,7 @@ def main() -> None:
     try:
         models = [find_model(name) for name in options.models]
         if not options.llama_bench:
-            options.llama_bench = str(llama_cpp.build_llama_bench(BUILD / "llama", options.device))
+            options.llama_bench = str(llama_cpp.build_program("llama-bench", options.device))
         results = [compare(model, options) for model in models]
         print_table(results, options)
         if options.json:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+import llama_cpp
 import stoker
 
 FORMATS = "f16 q8_0 q6_k q5_1 q5_k q5_0 q4_1 q4_k q4_0 iq4_nl iq4_xs mxfp4 q3_k q2_k"
@@ -42,7 +43,7 @@ def ours(path: Path, text: Path, device: str, precision: str) -> float:
     return float(np.exp(np.mean(losses, dtype=np.float64)))
 
 
-def peer(program: str, path: Path, text: Path) -> float:
+def peer(program: Path, path: Path, text: Path) -> float:
     sizes = ["-c", str(CHUNK), "-b", str(CHUNK)]
     result = run(program, "-m", path, "-f", text, *sizes, "--no-escape", "--no-warmup")
     found = re.search(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)
@@ -58,8 +59,9 @@ def main() -> None:
     parser.add_argument("--text", type=Path, default=Path(__file__).parents[1] / "LICENSE")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="standard", choices=["standard", "strict"])
-    parser.add_argument("--llama-perplexity", default="llama-perplexity", metavar="PATH")
+    parser.add_argument("--llama-perplexity", type=Path, help="else it is built from source")
     flags = parser.parse_args()
+    program = flags.llama_perplexity or llama_cpp.build_program("llama-perplexity", "cpu")
 
     print("| format | MB | Stoker | llama.cpp | difference |\n|---|---|---|---|---|")
     worst = 0.0
@@ -68,7 +70,7 @@ def main() -> None:
         for name in flags.formats:
             report = run("stoker", "quantize", flags.model, path, "--format", name, "--json")
             size = json.loads(report.stdout)["bytes"] / 1e6
-            theirs = peer(flags.llama_perplexity, path, flags.text)
+            theirs = peer(program, path, flags.text)
             own = ours(path, flags.text, flags.device, flags.precision)
             gap = own / theirs - 1
             worst = max(worst, abs(gap))

@@ -125,3 +125,10 @@ def test_the_command_runs_it(saved, tmp_path, command):
     edit_json(tmp_path / "tokenizer.json", model={"type": "BPE", "vocab": {"a": 7}, "merges": []})
     report = command.json("run", tmp_path, "aaa", "--device=cpu", "--max-tokens=5")
     assert report["tokens"] == reference_continuation(reference, [7, 7, 7], 5)
+
+
+def test_a_list_of_prompts_shares_no_state(saved):
+    model = stoker.Model(saved("mamba")[0], "cpu")
+    prompts = [IDS[:9], IDS[9:10], IDS[10:]]
+    alone = [model.generate(prompt, max_tokens=6) for prompt in prompts]
+    assert model.generate(prompts, max_tokens=6) == alone

@@ -87,6 +87,7 @@ void multiply(const float* arranged, const Nf4Row* rows, std::int64_t width,
     unrolled<kRows, 1>([&](int r, int) STOKER_INLINE {
       const auto* words = reinterpret_cast<const std::int32_t*>(rows[r].codes);
       hwy::Prefetch(words + step.index + 112);
+      hwy::Prefetch(rows[r].absmax + block + 32);
       const Words codes = step.load(words, 0x77777777);
       Floats sum = look_up(codes) * load(x);
       STOKER_UNROLL
