@@ -173,6 +173,17 @@ TEST(Tape, RefusesToLoseWhatItNeedsAndChangesNothing) {
   EXPECT_TRUE(holds(tape.gradient(x), {6, -1}));
 }
 
+TEST(Tape, RefusesAGradientThatWouldOverwriteAnOperand) {
+  const Tensor x = counting(cpu(), {4});
+  const Tensor dx = counting(cpu(), {4});
+  Tape tape;
+  tape.watch(x, {.gradient = dx});
+  EXPECT_REFUSED("overlaps another's `gradient`", tape.watch(dx));
+  EXPECT_REFUSED("or its gradient", tape.watch(counting(cpu(), {4}), {.gradient = dx}));
+  EXPECT_REFUSED("g overlaps", tape.backward(neg(x), dx));
+  EXPECT_REFUSED("that the gradient of mul needs", tape.backward(total(mul(x, dx))));
+}
+
 TEST(Tape, RefusesWhatCannotBeWatched) {
   const Tensor x = counting(cpu(), {4});
   Tape tape;

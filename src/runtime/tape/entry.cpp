@@ -145,6 +145,11 @@ std::function<void()> Entry::consult_rule(const Call& call) {
   return std::move(noted.substitute);
 }
 
+bool Entry::needs(const Tensor& target) const {
+  const auto is_hit = [&](const Tensor& saved) { return may_meet(target, saved); };
+  return std::ranges::any_of(saved_inputs, is_hit) || std::ranges::any_of(saved_outputs, is_hit);
+}
+
 void Entry::pull_back(const Device& device, const Tensor& one) const try {
   Turn(*this, device, one).run();
 } catch (const Error& error) {

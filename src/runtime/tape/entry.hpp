@@ -28,6 +28,8 @@ struct Entry {
   /// Has the operator's rule make `pullback`. Returns what the rule wants launched in the call's
   /// place, if anything.
   std::function<void()> consult_rule(const experimental::Call& call);
+  /// Whether a write to `target` could change what it saved.
+  [[nodiscard]] bool needs(const Tensor& target) const;
   /// Passes the outputs' gradients on to the inputs. `one` is the seed, if the tape made it.
   void pull_back(const Device& device, const Tensor& one) const;
 

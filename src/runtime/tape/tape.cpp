@@ -112,7 +112,7 @@ class Journal {
     if (std::ranges::none_of(entry.outputs, &Operand::is_followed)) return;
     for (const Tensor* input : call.inputs) {
       const MemoryMap::Run* run = memory_->find(*input);
-      if (run && run->watched && !std::exchange(leaves_[*run->watched].is_read, true)) {
+      if (run != nullptr && run->watched && !std::exchange(leaves_[*run->watched].is_read, true)) {
         entry.completes.push_back(*run->watched);
       }
     }
@@ -123,6 +123,7 @@ class Journal {
 
   void backward(const Tensor& y, const Tensor& g) {
     const Operand result = check_seed(y, g);
+    check_targets_are_free();
     const Device device = memory_->device();
     std::vector<Entry> entries = end();
     const Tensor one = g.defined() ? Tensor() : Tensor::empty(device, y.dtype(), y.shape());
@@ -171,6 +172,9 @@ class Journal {
   void check_target(const Tensor& x, const WatchOptions& options) const {
     const Tensor& target = options.gradient;
     require(target.defined() || !options.accumulate, "`accumulate` needs a `gradient` to add to");
+    for (const Leaf& leaf : leaves_) {
+      require(!may_meet(x, leaf.options.gradient), "the tensor overlaps another's `gradient`");
+    }
     if (!target.defined()) return;
     expect_on_device("`gradient`", target);
     require(target.device().implementation().shares_memory_with(x.device().implementation()),
@@ -206,6 +210,22 @@ class Journal {
     return result;
   }
 
+  void check_targets_are_free() const {
+    for (const Leaf& leaf : leaves_) {
+      if (!leaf.options.gradient.defined()) continue;
+      const Entry* needy = entry_that_needs(leaf.options.gradient);
+      if (needy == nullptr) continue;
+      fail(ErrorCode::invalid_argument,
+           "a `gradient` overlaps values that the gradient of {} needs", needy->op->name);
+    }
+  }
+
+  [[nodiscard]] const Entry* entry_that_needs(const Tensor& target) const {
+    const auto entry =
+        std::ranges::find_if(entries_, [&](const Entry& e) { return e.needs(target); });
+    return entry == entries_.end() ? nullptr : &*entry;
+  }
+
   /// Fills in the entry's operands, and says whether gradients may pass through the call.
   bool describe(const Call& call, Entry& entry) {
     for (const Tensor* x : call.inputs) entry.inputs.push_back(operand_of(*x, memory_->find(*x)));
@@ -227,13 +247,9 @@ class Journal {
     const auto is_hit = [&](const Tensor& saved) { return may_meet(target, saved); };
     require(std::ranges::none_of(own.saved_inputs, is_hit),
             "in place, it would overwrite an input that its gradient needs");
-    for (const Entry& earlier : entries_) {
-      if (std::ranges::any_of(earlier.saved_inputs, is_hit) ||
-          std::ranges::any_of(earlier.saved_outputs, is_hit)) {
-        fail(ErrorCode::invalid_argument,
-             "it would overwrite values that the tape keeps for the gradient of {}",
-             earlier.op->name);
-      }
+    if (const Entry* needy = entry_that_needs(target)) {
+      fail(ErrorCode::invalid_argument,
+           "it would overwrite values that the tape keeps for the gradient of {}", needy->op->name);
     }
   }
 
