@@ -11,6 +11,7 @@
 #include "runtime/joining.hpp"
 #include "runtime/recording.hpp"
 #include "stoker/experimental/device_interface.hpp"
+#include "stoker/experimental/interlude.hpp"
 
 namespace stoker {
 namespace {
@@ -98,7 +99,8 @@ struct Plan::State {
   std::deque<Step> steps;
   Tensor arena;
   std::vector<experimental::Launch> launches;
-  std::function<void()> replay;
+  /// The runs of launches, and the interludes between them.
+  std::vector<std::function<void()>> parts;
 };
 
 Plan::Plan() = default;
@@ -109,7 +111,7 @@ Plan::~Plan() = default;
 void Plan::run() const {
   require(state_ != nullptr, "the plan is empty: it was never captured, or was moved from");
   Recording::forbid("running a plan");
-  state_->replay();
+  for (const std::function<void()>& part : state_->parts) part();
 }
 
 std::size_t Plan::launches() const { return state_ ? state_->launches.size() : 0; }
@@ -122,6 +124,7 @@ Plan capture(const Device& device, const std::function<void()>& calls) {
   plan.state_ = std::make_unique<Plan::State>();
   Plan::State& state = *plan.state_;
   std::vector<Result> results;
+  std::vector<Interlude> interludes;
   {
     Recording recording(device);
     calls();
@@ -129,14 +132,34 @@ Plan capture(const Device& device, const std::function<void()>& calls) {
     join_steps(recording);
     results = take_results(recording);
     state.steps = std::move(recording.steps);
+    interludes = std::move(recording.interludes);
   }
   state.arena = settle_memory(device, std::move(results));
   for (Step& step : state.steps) {
     step.call.workspace = static_cast<std::byte*>(step.tensors.back().data());
     state.launches.push_back({step.kernel, &step.call});
   }
-  state.replay = device.implementation().lower(state.launches);
+  std::size_t lowered = 0;
+  const auto lower_up_to = [&](std::size_t end) {
+    const auto launches = std::span(state.launches).subspan(lowered, end - lowered);
+    if (!launches.empty()) state.parts.push_back(device.implementation().lower(launches));
+    lowered = end;
+  };
+  for (Interlude& interlude : interludes) {
+    lower_up_to(interlude.steps_before);
+    state.parts.push_back(std::move(interlude.action));
+  }
+  lower_up_to(state.launches.size());
   return plan;
+}
+
+void experimental::interlude(std::function<void()> action) {
+  require(action != nullptr, "an interlude needs a function");
+  if (Recording* recording = Recording::current()) {
+    recording->interludes.push_back({recording->steps.size(), std::move(action)});
+  } else {
+    action();
+  }
 }
 
 }  // namespace stoker

@@ -117,6 +117,7 @@ struct Link {
   const Step* step;
   std::optional<Chain> chain;
   bool absorbed = false;
+  bool before_interlude = false;
 
   [[nodiscard]] std::span<const Tensor> reads() const {
     return chain ? std::span(chain->inputs) : std::span(step->tensors).first(step->inputs.size());
@@ -141,6 +142,9 @@ class Planner {
     for (const Step& step : recording.steps) {
       note_uses(step.tensors, links_.size());
       links_.push_back({&step, chain_of(step)});
+    }
+    for (const Interlude& interlude : recording.interludes) {
+      if (interlude.steps_before > 0) links_[interlude.steps_before - 1].before_interlude = true;
     }
   }
 
@@ -183,6 +187,7 @@ class Planner {
                                                          std::size_t before) const {
     for (std::size_t at = before; at-- > 0 && before - at <= kLookBack;) {
       const Link& other = links_[at];
+      if (other.before_interlude) break;
       if (!other.absorbed && (touches(other.writes(), tensor) || touches(other.reads(), tensor))) {
         return at;
       }
@@ -240,7 +245,12 @@ void add_joined_step(std::deque<Step>& steps, const Chain& chain, const Call& la
 void fuse_elementwise_steps(Recording& recording) {
   Planner planner(recording);
   std::deque<Step> steps;
-  for (const Link& link : planner.plan()) {
+  const std::span links(planner.plan());
+  for (Interlude& interlude : recording.interludes) {
+    interlude.steps_before -=
+        std::ranges::count(links.first(interlude.steps_before), true, &Link::absorbed);
+  }
+  for (const Link& link : links) {
     if (link.absorbed) continue;
     if (link.chain && link.chain->joined) {
       add_joined_step(steps, *link.chain, link.step->call);

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,12 @@ struct Step {
   experimental::AnyOptions options;
   const experimental::Kernel* kernel;
   experimental::Call call;
+};
+
+/// Host code that a plan runs between two of its steps.
+struct Interlude {
+  std::size_t steps_before;
+  std::function<void()> action;
 };
 
 /// While one exists, its thread's calls are recorded and not launched.
@@ -50,6 +57,7 @@ class Recording {
   std::shared_ptr<detail::Storage> defer(const Device& device, std::size_t bytes);
 
   std::deque<Step> steps;
+  std::vector<Interlude> interludes;
   std::vector<std::shared_ptr<detail::Storage>> deferred;
 
  private:

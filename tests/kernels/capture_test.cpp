@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "kernels/support.hpp"
+#include "stoker/experimental/interlude.hpp"
 
 namespace stoker::test {
 namespace {
@@ -17,6 +18,23 @@ TEST_P(Capture, RunsNothingUntilItIsReplayed) {
   EXPECT_TRUE(holds(x, {1}));
   for (int i = 0; i < 3; ++i) doubling.run();
   EXPECT_TRUE(holds(x, {8}));
+}
+
+TEST_P(Capture, RunsAnInterludeBetweenTheCallsAroundIt) {
+  const Tensor x = floats(device(), {1}, {1});
+  std::vector<float> seen;
+  const auto look = [&] { seen.push_back(x.to_vector<float>()[0]); };
+  const Plan plan = capture(device(), [&] {
+    experimental::interlude(look);
+    add_into(x, x, add(x, x));
+    experimental::interlude(look);
+    add_into(x, x, x);
+  });
+  EXPECT_EQ(plan.launches(), 2U);
+  plan.run();
+  plan.run();
+  experimental::interlude(look);
+  EXPECT_EQ(seen, (std::vector<float>{1, 3, 6, 18, 36}));
 }
 
 TEST_P(Capture, GivesTheBitsOfTheSameCallsMadeAtOnce) {
