@@ -1,15 +1,8 @@
 #include "formats/gguf_writer.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <filesystem>
 #include <utility>
 
-#include "core/fail.hpp"
 #include "formats/gguf_types.hpp"
 
 namespace stoker::formats {
@@ -77,34 +70,7 @@ class Header {
   std::string bytes_;
 };
 
-std::string link_to(int descriptor) { return text("/proc/self/fd/{}", descriptor); }
-
 }  // namespace
-
-GgufWriter::GgufWriter(std::string path)
-    : path_(std::move(path)), partial_path_(text("{}.{}.partial", path_, getpid())) {
-  std::error_code unknown;
-  const std::filesystem::file_status existing = std::filesystem::status(path_, unknown);
-  if (exists(existing) && !is_regular_file(existing)) {
-    fail(ErrorCode::io, "cannot write {}: it is not a regular file", path_);
-  }
-  // A file without a name leaves nothing behind if the process is killed.
-  const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
-  if (is_folder("/proc/self/fd")) {
-    descriptor_ =
-        open(folder.empty() ? "." : folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
-  }
-  nameless_ = descriptor_ >= 0;
-  if (!nameless_) {
-    descriptor_ = open(partial_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  }
-  if (descriptor_ < 0) fail_io("write", path_);
-}
-
-GgufWriter::~GgufWriter() {
-  close(descriptor_);
-  if (!nameless_) unlink(partial_path_.c_str());
-}
 
 void GgufWriter::write_header(const Value::Map& metadata, std::span<const StoredTensor> tensors) {
   Header header;
@@ -128,28 +94,8 @@ void GgufWriter::write_header(const Value::Map& metadata, std::span<const Stored
 }
 
 void GgufWriter::append_padded(std::string_view bytes) {
-  const std::string padding(padding_after(std::ssize(bytes)), '\0');
-  for (std::string_view rest : {bytes, std::string_view(padding)}) {
-    while (!rest.empty()) {
-      const ssize_t written = write(descriptor_, rest.data(), rest.size());
-      if (written < 0 && errno == EINTR) continue;
-      if (written < 0) fail_io("write", path_);
-      rest.remove_prefix(written);
-      size_ += written;
-    }
-  }
-}
-
-std::int64_t GgufWriter::publish() {
-  if (fsync(descriptor_) != 0) fail_io("write", path_);
-  // A link cannot replace a file, so the file takes another name first.
-  if (nameless_ && linkat(AT_FDCWD, link_to(descriptor_).c_str(), AT_FDCWD, partial_path_.c_str(),
-                          AT_SYMLINK_FOLLOW) != 0) {
-    fail_io("write", path_);
-  }
-  nameless_ = false;
-  if (std::rename(partial_path_.c_str(), path_.c_str()) != 0) fail_io("write", path_);
-  return size_;
+  file_.append(bytes);
+  file_.append(std::string(padding_after(std::ssize(bytes)), '\0'));
 }
 
 }  // namespace stoker::formats

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "formats/atomic_file.hpp"
 #include "formats/stored_tensor.hpp"
 #include "formats/value.hpp"
 
@@ -13,10 +14,7 @@ namespace stoker::formats {
 /// Writes a GGUF file, which appears at its path whole or not at all.
 class GgufWriter {
  public:
-  explicit GgufWriter(std::string path);
-  GgufWriter(const GgufWriter&) = delete;
-  GgufWriter& operator=(const GgufWriter&) = delete;
-  ~GgufWriter();
+  explicit GgufWriter(const std::string& path) : file_(path) {}
 
   /// Only the names, encodings and shapes of `tensors` count. Numbers take the types that llama.cpp
   /// insists on: u32, i32 in a list, and f32.
@@ -24,16 +22,12 @@ class GgufWriter {
   /// Once for each tensor, in the header's order.
   void write_tensor(std::string_view bytes) { append_padded(bytes); }
   /// Gives the file's size.
-  std::int64_t publish();
+  std::int64_t publish() { return file_.publish(); }
 
  private:
   void append_padded(std::string_view bytes);
 
-  std::string path_;
-  std::string partial_path_;
-  int descriptor_ = -1;
-  bool nameless_ = true;
-  std::int64_t size_ = 0;
+  AtomicFile file_;
 };
 
 }  // namespace stoker::formats

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "core/fail.hpp"
+#include "formats/atomic_file.hpp"
 #include "formats/json.hpp"
 
 namespace stoker::formats {
@@ -13,22 +15,23 @@ namespace {
 
 constexpr std::int64_t kLengthBytes = 8;
 constexpr std::int64_t kLargest = std::numeric_limits<std::int64_t>::max();
+constexpr const char* kMetadata = "__metadata__";
+
+using NamedDType = std::pair<std::string_view, DType>;
+constexpr auto kDTypes = std::to_array<NamedDType>({{"F64", DType::f64},
+                                                    {"F32", DType::f32},
+                                                    {"F16", DType::f16},
+                                                    {"BF16", DType::bf16},
+                                                    {"U8", DType::u8},
+                                                    {"I8", DType::i8},
+                                                    {"I16", DType::i16},
+                                                    {"I32", DType::i32},
+                                                    {"U32", DType::u32},
+                                                    {"I64", DType::i64},
+                                                    {"F8_E4M3", DType::f8e4m3},
+                                                    {"BOOL", DType::boolean}});
 
 DType read_dtype(const Setting& setting) {
-  using enum DType;
-  static constexpr auto kDTypes =
-      std::to_array<std::pair<std::string_view, DType>>({{"F64", f64},
-                                                         {"F32", f32},
-                                                         {"F16", f16},
-                                                         {"BF16", bf16},
-                                                         {"U8", u8},
-                                                         {"I8", i8},
-                                                         {"I16", i16},
-                                                         {"I32", i32},
-                                                         {"U32", u32},
-                                                         {"I64", i64},
-                                                         {"F8_E4M3", f8e4m3},
-                                                         {"BOOL", boolean}});
   for (const auto& [name, dtype] : kDTypes) {
     if (name == setting.string()) return dtype;
   }
@@ -70,7 +73,7 @@ StoredTensors read_safetensors(const std::string& path) {
   const Setting header = parse_json(json, path);
   StoredTensors tensors;
   for (const auto& [name, value] : header.map()) {
-    if (name == "__metadata__") continue;
+    if (name == kMetadata) continue;
     const Setting entry(value, path, name);
     const Setting offsets = entry["data_offsets"];
     const Dims range = read_dims(offsets);
@@ -88,6 +91,36 @@ StoredTensors read_safetensors(const std::string& path) {
     }
   }
   return tensors;
+}
+
+Setting read_safetensors_metadata(const std::string& path) {
+  return parse_json(read_header(File(path)), path)[kMetadata];
+}
+
+void write_safetensors(const std::string& path, const std::map<std::string, Tensor>& tensors,
+                       const std::map<std::string, std::string>& metadata) {
+  const auto bytes_of = [](const Tensor& x) { return x.numel() * size_of(x.dtype()); };
+  nlohmann::json entries{{kMetadata, metadata}};
+  for (std::size_t offset = 0; const auto& [name, tensor] : tensors) {
+    entries[name] = {
+        {"dtype", std::ranges::find(kDTypes, tensor.dtype(), &NamedDType::second)->first},
+        {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
+        {"data_offsets", {offset, offset + bytes_of(tensor)}}};
+    offset += bytes_of(tensor);
+  }
+  std::string header = entries.dump();
+  header.append(-header.size() % kLengthBytes, ' ');  // Aligns the data.
+  const std::int64_t length = std::ssize(header);
+
+  AtomicFile file(path);
+  file.append({reinterpret_cast<const char*>(&length), kLengthBytes});
+  file.append(header);
+  for (std::string bytes; const auto& [name, tensor] : tensors) {
+    bytes.resize(bytes_of(tensor));
+    tensor.read(std::as_writable_bytes(std::span(bytes)));
+    file.append(bytes);
+  }
+  file.publish();
 }
 
 std::vector<std::string> shard_names(const std::string& index_path) {

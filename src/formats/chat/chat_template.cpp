@@ -34,10 +34,10 @@ std::optional<std::string> default_template(const Setting& setting) {
 
 }  // namespace
 
-std::string ChatTemplate::render(Value::List messages) const {
+std::string ChatTemplate::render(Value::List messages, bool awaits_reply) const {
   Value::Map variables = special_tokens;
   variables.emplace_back("messages", std::move(messages));
-  variables.emplace_back("add_generation_prompt", true);
+  variables.emplace_back("add_generation_prompt", awaits_reply);
   variables.emplace_back("tools", nullptr);
   variables.emplace_back("documents", nullptr);
   // Templates ask whether this function is defined before they call it.

@@ -12,8 +12,9 @@ struct ChatTemplate {
   std::string source;
   Value::Map special_tokens = {};  ///< The variables `bos_token`, `eos_token` and so on.
 
-  /// `messages` holds maps of "role" and "content". The text ends where the reply begins.
-  [[nodiscard]] std::string render(Value::List messages) const;
+  /// `messages` holds maps of "role" and "content". With `awaits_reply` the text goes on to where
+  /// the assistant's next one begins.
+  [[nodiscard]] std::string render(Value::List messages, bool awaits_reply = true) const;
 };
 
 /// From chat_template.jinja or tokenizer_config.json, if the folder has a template.
