@@ -129,6 +129,14 @@ Checkpoint open_gguf(const std::string& path) {
   return {path, std::move(config), std::move(names), std::move(gguf.tensors), std::move(language)};
 }
 
+std::vector<Projection> projections_of(const std::string& prefix,
+                                       std::span<const std::string> names, std::int64_t outputs) {
+  std::vector<Projection> projections;
+  projections.reserve(names.size());
+  for (const std::string& name : names) projections.push_back({prefix + name, outputs});
+  return projections;
+}
+
 }  // namespace
 
 ModuleNames gguf_names(bool is_gpt2) {
@@ -170,6 +178,36 @@ void expect_all_taken(const Checkpoint& checkpoint, const StoredTensors& unused)
   if (unused.empty()) return;
   fail(ErrorCode::unsupported, "{}: tensor '{}' has no place in this {} model", checkpoint.path,
        unused.begin()->first, checkpoint.config.architecture);
+}
+
+Embeddings take_embeddings(const Checkpoint& checkpoint, StoredTensors& unused) {
+  const Config& config = checkpoint.config;
+  const std::string input_name = checkpoint.names.embedding + ".weight";
+  const std::string output_name = checkpoint.names.output + ".weight";
+  const auto take = [&](const std::string& name) {
+    return take_tensor(checkpoint, unused, name, {config.vocabulary, config.width});
+  };
+  const bool tied = config.tied_embeddings;
+  const bool output_only = tied && !unused.contains(input_name) && unused.contains(output_name);
+  Embeddings embeddings{.input = take(output_only ? output_name : input_name), .output = {}};
+  if (tied && !unused.contains(output_name)) return embeddings;
+  embeddings.output = take(output_name);
+  if (tied && have_same_content(embeddings.input, *embeddings.output)) embeddings.output.reset();
+  return embeddings;
+}
+
+LayerProjections projections_of_layer(const Checkpoint& checkpoint, const std::string& prefix) {
+  const Config& config = checkpoint.config;
+  const ModuleNames& names = checkpoint.names;
+  const std::int64_t width = config.width;
+  const std::int64_t queries = config.heads * config.head_size;
+  const std::int64_t keys = config.kv_heads * config.head_size;
+  std::vector<Projection> qkv = projections_of(prefix, names.qkv, keys);
+  qkv.front().outputs = qkv.size() == 1 ? queries + 2 * keys : queries;
+  return {{qkv, width, config.qkv_bias},
+          {{{prefix + names.attention_output, width}}, queries, config.attention_output_bias},
+          {projections_of(prefix, names.mlp_input, config.mlp_width), width, config.mlp_bias},
+          {{{prefix + names.mlp_output, width}}, config.mlp_width, config.mlp_bias}};
 }
 
 Checkpoint open_checkpoint(const std::string& path) {

@@ -57,4 +57,35 @@ formats::StoredTensor take_tensor(const Checkpoint& checkpoint, formats::StoredT
                                   const std::string& name, const Dims& shape);
 void expect_all_taken(const Checkpoint& checkpoint, const formats::StoredTensors& unused);
 
+struct Embeddings {
+  formats::StoredTensor input;
+  std::optional<formats::StoredTensor> output;  ///< Absent if the input gives the logits too.
+};
+
+/// Exporters keep either copy of tied embeddings, or both. As in transformers, two that differ are
+/// not tied, whatever the configuration says.
+Embeddings take_embeddings(const Checkpoint& checkpoint, formats::StoredTensors& unused);
+
+struct Projection {
+  std::string module;
+  std::int64_t outputs;
+};
+
+/// Projections of one input, whose outputs lie side by side.
+struct JoinedProjections {
+  std::vector<Projection> projections;
+  std::int64_t inputs;
+  bool has_bias;
+};
+
+struct LayerProjections {
+  JoinedProjections qkv;
+  JoinedProjections attention_output;
+  JoinedProjections mlp_input;
+  JoinedProjections mlp_output;
+};
+
+/// Of the transformer layer whose modules' names begin with `prefix`.
+LayerProjections projections_of_layer(const Checkpoint& checkpoint, const std::string& prefix);
+
 }  // namespace stoker::models

@@ -26,6 +26,11 @@ enum class Activation : std::uint8_t { swiglu, gelu_tanh, gelu_erf, relu };
 struct LayerConfig {
   double attention_scale = 1;
   std::optional<std::int64_t> window = {};  ///< How many tokens a token sees, itself included.
+
+  /// How many it sees before itself.
+  [[nodiscard]] std::optional<std::int64_t> reach() const {
+    return window ? std::optional(*window - 1) : std::nullopt;
+  }
 };
 
 /// The mixer that Mamba and Mamba-2 have in place of attention and an MLP.
@@ -70,6 +75,7 @@ struct Config {
   bool attention_output_bias = false;
   bool mlp_bias = false;
   bool tied_embeddings = false;
+  std::optional<std::int64_t> padding_token = {};  ///< Looking it up does not train its row.
 
   std::optional<MambaConfig> mamba = {};  ///< With it, nothing about attention or the MLP applies.
 
@@ -79,6 +85,9 @@ struct Config {
                   {.attention_scale = 1 / std::sqrt(static_cast<double>(head_size))});
   }
 };
+
+/// A learned table of positions has an end.
+void check_context(const Config& config, std::int64_t context);
 
 /// From the content of a config.json.
 Config config_from_json(const formats::Setting& json);

@@ -229,6 +229,11 @@ Config config_from_json(const Setting& json) {
     type.reject_as_unsupported("only llama, mistral, qwen2, qwen3, gpt2, mamba and mamba2 are");
   }
   config.vocabulary = json["vocab_size"].integer(1, kMaxWidth);
+  const Setting padding = json["pad_token_id"];
+  if (const auto* pad = padding.value().as<std::int64_t>(); pad && config.rope) {
+    const std::int64_t row = *pad < 0 ? *pad + config.vocabulary : *pad;
+    if (row >= 0 && row < config.vocabulary) config.padding_token = row;
+  }
   json["is_causal"].allow_only(true);
   reject_unknown_arithmetic(json);
   return config;

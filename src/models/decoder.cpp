@@ -19,12 +19,17 @@ Tensor by_head(const Tensor& x, std::int64_t head_size) {
   return x.reshape({1, x.shape()[0], -1, head_size}).transpose(1, 2);
 }
 
-/// A token sees itself, and `window - 1` before it.
-std::optional<std::int64_t> reach_of(std::optional<std::int64_t> window) {
-  return window ? std::optional(*window - 1) : std::nullopt;
-}
-
 }  // namespace
+
+Tensor activate(const Config& config, const Tensor& x, const Contract& contract) {
+  switch (config.activation) {
+    case Activation::gelu_tanh: return gelu_tanh(x, contract);
+    case Activation::gelu_erf: return gelu_erf(x, contract);
+    case Activation::relu: return relu(x, contract);
+    case Activation::swiglu: break;
+  }
+  return swiglu(x.slice(1, 0, config.mlp_width), last(x, 1, config.mlp_width), contract);
+}
 
 Decoder::Decoder(Config config, Weights weights, DType activations, std::int64_t context,
                  const Contract& contract)
@@ -80,7 +85,7 @@ void Decoder::forward(const Step& step, const Buffers& buffers, const Tensor& lo
     x = attend(index, x, step, buffers, rows);
     x = layer.attention_output(x, buffers.update, contract_);
     x = add_and_normalize(residual, x, layer.mlp_norm);
-    x = activate(layer.mlp_input(x, buffers.mlp_input, contract_));
+    x = activate(config_, layer.mlp_input(x, buffers.mlp_input, contract_), contract_);
     x = layer.mlp_output(x, buffers.update, contract_);
     x = add_and_normalize(residual, x,
                           is_last ? weights_.final_norm : layers[index + 1].attention_norm);
@@ -144,12 +149,14 @@ void Decoder::attend_in_place(std::size_t index, const Tensor& qkv, const Step& 
   const std::int64_t kv_heads = config_.kv_heads;
   cache_write_at(cache, last(qkv, 1, 2 * kv_heads), step.positions.slice(0, 0, 1),
                  {.dim = 2, .convert = qkv.dtype() != cache.dtype()}, contract_);
-  const auto& [scale, window] = config_.layers[index];
-  attention_into(
-      out, last(qkv.slice(1, 0, config_.heads), 2, out.shape()[2]), cache.slice(1, 0, kv_heads),
-      last(cache, 1, kv_heads),
-      {.scale = scale, .causal = true, .window_left = reach_of(window), .kv_len = step.length},
-      contract_);
+  const LayerConfig& layer = config_.layers[index];
+  attention_into(out, last(qkv.slice(1, 0, config_.heads), 2, out.shape()[2]),
+                 cache.slice(1, 0, kv_heads), last(cache, 1, kv_heads),
+                 {.scale = layer.attention_scale,
+                  .causal = true,
+                  .window_left = layer.reach(),
+                  .kv_len = step.length},
+                 contract_);
 }
 
 void Decoder::attend_in_pages(std::size_t index, const Tensor& qkv, const Step& step,
@@ -161,21 +168,11 @@ void Decoder::attend_in_pages(std::size_t index, const Tensor& qkv, const Step& 
   const auto by_sequence = [&](const Tensor& heads) {
     return step.length.numel() == 1 ? heads : heads.transpose(0, 2);
   };
-  const auto& [scale, window] = config_.layers[index];
-  paged_attention_into(by_sequence(out),
-                       by_sequence(last(qkv.slice(1, 0, config_.heads), 2, out.shape()[2])),
-                       cache.slice(2, 0, kv_heads), last(cache, 2, kv_heads), step.table,
-                       step.length, {.scale = scale, .window_left = reach_of(window)}, contract_);
-}
-
-Tensor Decoder::activate(const Tensor& x) const {
-  switch (config_.activation) {
-    case Activation::gelu_tanh: return gelu_tanh(x, contract_);
-    case Activation::gelu_erf: return gelu_erf(x, contract_);
-    case Activation::relu: return relu(x, contract_);
-    case Activation::swiglu: break;
-  }
-  return swiglu(x.slice(1, 0, config_.mlp_width), last(x, 1, config_.mlp_width), contract_);
+  const LayerConfig& layer = config_.layers[index];
+  paged_attention_into(
+      by_sequence(out), by_sequence(last(qkv.slice(1, 0, config_.heads), 2, out.shape()[2])),
+      cache.slice(2, 0, kv_heads), last(cache, 2, kv_heads), step.table, step.length,
+      {.scale = layer.attention_scale, .window_left = layer.reach()}, contract_);
 }
 
 Tensor Decoder::as(DType dtype, const Tensor& x) const {

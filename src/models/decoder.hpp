@@ -20,6 +20,9 @@ struct Buffers {
   Tensor update;  ///< What attention or the MLP adds to the residual stream.
 };
 
+/// The MLP's nonlinearity, on the output [tokens, any] of its input projections.
+Tensor activate(const Config& config, const Tensor& x, const Contract& contract);
+
 /// The forward pass of every supported transformer.
 class Decoder final : public Network {
  public:
@@ -46,7 +49,6 @@ class Decoder final : public Network {
                        const Tensor& out) const;
   void attend_in_pages(std::size_t index, const Tensor& qkv, const Step& step, const Tensor& cache,
                        const Tensor& out) const;
-  [[nodiscard]] Tensor activate(const Tensor& x) const;
   [[nodiscard]] Tensor as(DType dtype, const Tensor& x) const;
 
   Tensor cos_;

@@ -42,10 +42,7 @@ auto reporter(const ModelOptions& options, Progress::Stage stage) {
 std::int64_t choose_context(const Config& config, const ModelOptions& options) {
   const std::int64_t context = options.context.value_or(
       std::min(config.trained_context, config.mamba ? kMambaContext : kDefaultContext));
-  require(context > 0, "the context must be positive, got {}", context);
-  require(config.rope || context <= config.trained_context,
-          "a context of {} is more than the {} positions that this model has", context,
-          config.trained_context);
+  models::check_context(config, context);
   return context;
 }
 
@@ -105,6 +102,13 @@ std::unique_ptr<models::Network> load_network(const Checkpoint& checkpoint, std:
 }
 
 }  // namespace
+
+void models::check_context(const Config& config, std::int64_t context) {
+  require(context > 0, "the context must be positive, got {}", context);
+  require(config.rope || context <= config.trained_context,
+          "a context of {} is more than the {} positions that this model has", context,
+          config.trained_context);
+}
 
 struct Model::State {
   State(Checkpoint checkpoint, std::string_view name, const ModelOptions& options)

@@ -15,19 +15,6 @@ namespace {
 using formats::Encoding;
 using formats::StoredTensor;
 
-struct Projection {
-  std::string module;
-  std::int64_t outputs;
-};
-
-std::vector<Projection> projections_of(const std::string& prefix,
-                                       std::span<const std::string> names, std::int64_t outputs) {
-  std::vector<Projection> projections;
-  projections.reserve(names.size());
-  for (const std::string& name : names) projections.push_back({prefix + name, outputs});
-  return projections;
-}
-
 /// A quantised matrix is a table already. A float one is packed the other way round.
 PackedWeight as_table(const PackedWeight& weight) {
   return weight.format() ? weight : weight.transposed();
@@ -44,9 +31,7 @@ class Loader {
         device_(device),
         on_progress_(on_progress),
         unused_(checkpoint.tensors),
-        stager_(device, [this](std::int64_t bytes) { advance(bytes); }) {
-    for (const auto& [name, tensor] : unused_) total_bytes_ += tensor.bytes();
-  }
+        stager_(device, [this](std::int64_t bytes) { advance(bytes); }) {}
 
   Weights load() && {
     // A matrix is held twice while it is packed, so the largest go while memory is still empty.
@@ -99,30 +84,18 @@ class Loader {
     return weight;
   }
 
-  /// Exporters keep either copy of tied embeddings, or both. As in transformers, two that differ
-  /// are not tied, whatever the configuration says.
   void load_embeddings() {
-    const std::string input_name = names_.embedding + ".weight";
-    const std::string output_name = names_.output + ".weight";
-    const Dims shape{config_.vocabulary, config_.width};
     const auto load = [&](const StoredTensor& matrix, bool gives_logits) {
       const Encoding encoding = gives_logits ? types_.of_output(matrix.encoding, config_.width)
                                              : types_.of_matrix(matrix.encoding, config_.width);
       return packed({&matrix, 1}, encoding, false);
     };
-    const bool tied = config_.tied_embeddings;
-    const bool output_only = tied && !unused_.contains(input_name) && unused_.contains(output_name);
-    const StoredTensor input = take(output_only ? output_name : input_name, shape);
-    PackedWeight weight = load(input, tied);
+    const auto [input, output] = take_embeddings(checkpoint_, unused_);
+    total_bytes_ = input.bytes() + (output ? output->bytes() : 0);
+    for (const auto& [name, tensor] : unused_) total_bytes_ += tensor.bytes();
+    PackedWeight weight = load(input, config_.tied_embeddings);
     weights_.embedding = as_table(weight);
-    if (!tied || unused_.contains(output_name)) {
-      const StoredTensor output = take(output_name, shape);
-      if (tied && have_same_content(input, output)) {
-        advance(output.bytes());
-      } else {
-        weight = load(output, true);
-      }
-    }
+    if (output) weight = load(*output, true);
     weights_.output.weights = {weight};
   }
 
@@ -155,6 +128,10 @@ class Loader {
     return linear;
   }
 
+  Linear linear(const JoinedProjections& joined) {
+    return linear(joined.projections, joined.inputs, joined.has_bias);
+  }
+
   Tensor joined_bias(const std::vector<Projection>& projections, std::int64_t size) {
     // A bias has the dtype of the product, which in Mamba is always f32.
     Tensor bias = Tensor::empty(device_, config_.mamba ? DType::f32 : types_.activations(), {size});
@@ -168,24 +145,18 @@ class Loader {
 
   Layer layer(const std::string& prefix) {
     const std::int64_t width = config_.width;
-    const std::int64_t queries = config_.heads * config_.head_size;
-    const std::int64_t keys = config_.kv_heads * config_.head_size;
-    std::vector<Projection> qkv = projections_of(prefix, names_.qkv, keys);
-    qkv.front().outputs = qkv.size() == 1 ? queries + 2 * keys : queries;
-    const auto mlp_input = projections_of(prefix, names_.mlp_input, config_.mlp_width);
+    const LayerProjections projections = projections_of_layer(checkpoint_, prefix);
     const auto head_norm = [&](const std::string& name) {
       return config_.normalizes_heads ? norm(prefix + name, config_.head_size) : Norm();
     };
     return {.attention_norm = norm(prefix + names_.attention_norm, width),
-            .qkv = linear(qkv, width, config_.qkv_bias),
+            .qkv = linear(projections.qkv),
             .query_norm = head_norm(names_.query_norm),
             .key_norm = head_norm(names_.key_norm),
-            .attention_output = linear({{prefix + names_.attention_output, width}}, queries,
-                                       config_.attention_output_bias),
+            .attention_output = linear(projections.attention_output),
             .mlp_norm = norm(prefix + names_.mlp_norm, width),
-            .mlp_input = linear(mlp_input, width, config_.mlp_bias),
-            .mlp_output =
-                linear({{prefix + names_.mlp_output, width}}, config_.mlp_width, config_.mlp_bias)};
+            .mlp_input = linear(projections.mlp_input),
+            .mlp_output = linear(projections.mlp_output)};
   }
 
   MambaLayer mamba_layer(const std::string& prefix, const MambaConfig& mamba) {
