@@ -38,7 +38,7 @@ stoker_glob(shaders src/backends/vulkan/*.comp src/backends/vulkan/*.glsl)
 stoker_embed(stoker NAMESPACE stoker::vulkan HEADER backends/vulkan/sources.hpp FILES ${shaders})
 
 if(STOKER_MODELS)
-  stoker_glob(model_sources src/formats/*.cpp src/models/*.cpp)
+  stoker_glob(model_sources src/formats/*.cpp src/models/*.cpp src/train/*.cpp)
   stoker_library(stoker_models ALIAS models SOURCES ${model_sources})
   target_link_libraries(stoker_models
     PUBLIC stoker

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "stoker/contract.hpp"
+#include "stoker/finetune.hpp"
 #include "stoker/model.hpp"
 #include "stoker/quantize_model.hpp"
 
@@ -47,6 +48,12 @@ struct QuantizeFlags {
   QuantizeModelOptions options;
 };
 
+struct FinetuneFlags {
+  std::string source;
+  DeviceFlags device;
+  FinetuneOptions options;
+};
+
 struct OpsFlags {
   std::optional<std::string> op;
   std::optional<std::string> device;
@@ -73,6 +80,7 @@ struct BenchModelFlags {
 
 void run(const RunFlags& flags, Output output);
 void quantize(const QuantizeFlags& flags, Output output);
+void finetune(const FinetuneFlags& flags, Output output);
 void list_devices(Output output);
 void list_ops(const OpsFlags& flags, Output output);
 void verify(const VerifyFlags& flags, Output output);

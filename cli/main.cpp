@@ -133,6 +133,46 @@ void add_flags(CLI::App& command, QuantizeFlags& flags) {
   add_threads_flag(command, flags.options.threads);
 }
 
+DType parse_training_dtype(const std::string& name) {
+  if (name == "f32" || name == "bf16") return parse_dtype(name);
+  throw UsageError(fmt::format("expected f32 or bf16, got \"{}\"", name));
+}
+
+void add_flags(CLI::App& command, FinetuneFlags& flags) {
+  FinetuneOptions& options = flags.options;
+  const auto count = number_in<std::int64_t>(1);
+  const auto count_or_none = number_in<std::int64_t>(0);
+  command.add_option("MODEL", flags.source, "A Hugging Face hub name or a folder")->required();
+  command.add_option("--data", options.data, "Text, or JSON Lines with \"text\" or \"messages\"")
+      ->type_name("FILE")
+      ->required();
+  command.add_option("--out", options.out, "The folder to write; a run that it holds is resumed")
+      ->type_name("DIR")
+      ->required();
+  add_number(command, "--steps", options.steps, count, "Updates of the weights");
+  add_number(command, "--batch", options.batch, count, "Sequences in one pass, on each rank");
+  add_number(command, "--context", options.context, count,
+             "Tokens in a sequence; by default the model's limit, up to 512");
+  add_number(command, "--accumulate", options.accumulate, count, "Passes that make up a step");
+  add_number(command, "--lr", options.lr, number_in(0.0), "AdamW's learning rate");
+  add_number(command, "--warmup", options.warmup, count_or_none, "Steps over which that rises");
+  add_number(command, "--weight-decay", options.weight_decay, number_in(0.0), "Of the matrices");
+  add_number(command, "--clip", options.clip, number_in(0.0),
+             "The largest norm of the gradient; 0 sets no limit");
+  add_parsed(command, "--dtype", options.dtype, parse_training_dtype,
+             "f32, or bf16 with f32 master weights")
+      ->default_str(std::string(to_string(options.dtype)));
+  add_number(command, "--seed", options.seed, number_in<std::uint64_t>(0), "Seeds the shuffling");
+  command.add_flag_callback(
+      "--no-shuffle", [&options] { options.shuffle = false; }, "Read the data in its order");
+  add_number(command, "--save-every", options.save_every, count_or_none,
+             "Steps between checkpoints; 0 writes none");
+  add_number(command, "--timeout", options.timeout_seconds, count,
+             "Under mpirun, the seconds to wait for the other ranks");
+  add_device_flags(command, flags.device);
+  add_contract_flags(command, options.contract);
+}
+
 void add_flags(CLI::App& command, OpsFlags& flags) {
   add_op_argument(command, flags.op);
   command.add_option("--device", flags.device, "Only this device's rows; it need not be present")
@@ -180,6 +220,7 @@ void add_command(CLI::App& parent, const std::string& name, const std::string& h
 void add_commands(CLI::App& app) {
   add_command(app, "run", "Generate text with a model", run);
   add_command(app, "quantize", "Write a model as a GGUF file, in a quantised format", quantize);
+  add_command(app, "finetune", "Train a model on a file; under mpirun, data-parallel", finetune);
   add_command(app, "devices", "List the devices, and say why a backend has none", list_devices);
   add_command(app, "ops", "List the kernel table, for absent devices too", list_ops);
   add_command(app, "verify", "Hold each kernel to the reference and to its guarantee", verify);
