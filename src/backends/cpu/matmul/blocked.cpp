@@ -6,6 +6,7 @@
 #include <span>
 
 #include "backends/cpu/simd/gemm.hpp"
+#include "backends/cpu/simd/moves.hpp"
 #include "backends/cpu/simd/strips.hpp"
 #include "backends/cpu/simd/target.hpp"
 #include "ops/matmul.hpp"
@@ -18,6 +19,8 @@ constexpr std::int64_t kMostStrips = 2;
 constexpr std::int64_t kMostWords = 512;
 constexpr std::int64_t kMostRows = 1026;
 constexpr std::int64_t kMostStagedBytes = 8 << 20;
+/// Staged together, so that each column gives whole cache lines.
+constexpr std::int64_t kTransposedRows = 64;
 
 /// Calls `function` with a value of the type whose words hold `operand`.
 template <class Function>
@@ -130,6 +133,19 @@ RowsView BlockedProduct::staged(std::int64_t slot) const {
   return {Line{staged_, shape_.operand}.shifted(slot * staged_stride_), staged_stride_};
 }
 
+void BlockedProduct::stage(std::int64_t product, std::int64_t row, std::int64_t rows,
+                           const RowsView& to) const {
+  for (std::int64_t i = 0; i < rows; ++i) {
+    // Zeros fill the last word.
+    std::fill_n(to[i].from(shape_.depth).data, word_bytes_, std::byte{});
+    if (!shape_.left_is_transposed) copy_left(product, row + i, to[i]);
+  }
+  if (!shape_.left_is_transposed || rows <= 0) return;
+  const Line from = left_in_place(product)[row];
+  move_kernels(size_of(shape_.operand))
+      .transpose(to.first.data, to.stride, from.data, from.stride, shape_.depth, rows);
+}
+
 void BlockedProduct::multiply_rows(std::int64_t rows) const {
   if (rows == 0) return;
   const std::int64_t block_rows = choose_rows(rows);
@@ -137,20 +153,21 @@ void BlockedProduct::multiply_rows(std::int64_t rows) const {
   const std::int64_t all_blocks = shape_.products * row_blocks;
   const std::int64_t at_once =
       shape_.left_is_ready ? all_blocks : blocks_staged_ * most_rows_ / block_rows;
+  const std::int64_t group_rows = shape_.left_is_transposed ? kTransposedRows : 1;
+  const std::int64_t groups = ceil_div(block_rows, group_rows);
 
   for (std::int64_t first = 0; first < all_blocks; first += at_once) {
     const std::int64_t blocks = std::min(at_once, all_blocks - first);
-    const auto stage = [&](std::int64_t slot, int /*worker*/) {
-      const std::int64_t block = first + slot / block_rows;
-      const std::int64_t row = block % row_blocks * block_rows + slot % block_rows;
-      if (row >= rows) return;
-      // Zeros fill the last word.
-      const Line to = staged(slot).first;
-      std::fill_n(to.from(shape_.depth).data, word_bytes_, std::byte{});
-      copy_left(block / row_blocks, row, to);
+    const auto stage_group = [&](std::int64_t index, int /*worker*/) {
+      const std::int64_t block = first + index / groups;
+      const std::int64_t within = index % groups * group_rows;
+      const std::int64_t row = block % row_blocks * block_rows + within;
+      stage(block / row_blocks, row, std::min({group_rows, block_rows - within, rows - row}),
+            staged(index / groups * block_rows + within));
     };
     if (!shape_.left_is_ready) {
-      parallel_for_each(threads(), blocks * block_rows, grain_for(shape_.depth), stage);
+      parallel_for_each(threads(), blocks * groups, grain_for(group_rows * shape_.depth),
+                        stage_group);
     }
 
     const auto run_tasks = [&](std::int64_t task, std::int64_t end, int worker) {

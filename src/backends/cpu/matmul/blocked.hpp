@@ -44,6 +44,8 @@ class BlockedProduct : public Job {
     std::int64_t products, rows, columns, depth;
     /// The left operand can be read where it lies, by `left_in_place`.
     bool left_is_ready;
+    /// Failing that, `left_in_place` gives it in the operand's dtype, with dense columns.
+    bool left_is_transposed = false;
   };
 
   /// A stretch of K, of one strip of one product.
@@ -94,6 +96,7 @@ class BlockedProduct : public Job {
   [[nodiscard]] std::int64_t choose_depth() const;
   [[nodiscard]] std::int64_t choose_rows(std::int64_t rows) const;
   [[nodiscard]] RowsView staged(std::int64_t slot) const;
+  void stage(std::int64_t product, std::int64_t row, std::int64_t rows, const RowsView& to) const;
   void compute(const Block& block, int worker) const;
   void pass(const Block& block, const Lane& lane, std::int64_t row, std::int64_t rows) const;
 

@@ -103,7 +103,8 @@ class Matmul final : Operands, public BlockedProduct {
             operands.batch.m,
             operands.out.shape()[-1],
             operands.a.shape()[-1],
-            operands.a_is_words_of(operand)};
+            operands.a_is_words_of(operand),
+            operands.plain && dtype == operand && operands.batch.a_row_stride == 1};
   }
 
   [[nodiscard]] bool can_stream() const { return plain && panels; }
