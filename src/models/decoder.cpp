@@ -21,14 +21,15 @@ Tensor by_head(const Tensor& x, std::int64_t head_size) {
 
 }  // namespace
 
-Tensor activate(const Config& config, const Tensor& x, const Contract& contract) {
+void activate_into(const Tensor& out, const Tensor& x, const Config& config,
+                   const Contract& contract) {
   switch (config.activation) {
-    case Activation::gelu_tanh: return gelu_tanh(x, contract);
-    case Activation::gelu_erf: return gelu_erf(x, contract);
-    case Activation::relu: return relu(x, contract);
-    case Activation::swiglu: break;
+    case Activation::gelu_tanh: gelu_tanh_into(out, x, contract); break;
+    case Activation::gelu_erf: gelu_erf_into(out, x, contract); break;
+    case Activation::relu: relu_into(out, x, contract); break;
+    case Activation::swiglu:
+      swiglu_into(out, x.slice(1, 0, config.mlp_width), last(x, 1, config.mlp_width), contract);
   }
-  return swiglu(x.slice(1, 0, config.mlp_width), last(x, 1, config.mlp_width), contract);
 }
 
 Decoder::Decoder(Config config, Weights weights, DType activations, std::int64_t context,
@@ -85,8 +86,9 @@ void Decoder::forward(const Step& step, const Buffers& buffers, const Tensor& lo
     x = attend(index, x, step, buffers, rows);
     x = layer.attention_output(x, buffers.update, contract_);
     x = add_and_normalize(residual, x, layer.mlp_norm);
-    x = activate(config_, layer.mlp_input(x, buffers.mlp_input, contract_), contract_);
-    x = layer.mlp_output(x, buffers.update, contract_);
+    const Tensor hidden = Tensor::empty(device(), activations_, {rows, config_.mlp_width});
+    activate_into(hidden, layer.mlp_input(x, buffers.mlp_input, contract_), config_, contract_);
+    x = layer.mlp_output(hidden, buffers.update, contract_);
     x = add_and_normalize(residual, x,
                           is_last ? weights_.final_norm : layers[index + 1].attention_norm);
   }

@@ -20,8 +20,9 @@ struct Buffers {
   Tensor update;  ///< What attention or the MLP adds to the residual stream.
 };
 
-/// The MLP's nonlinearity, on the output [tokens, any] of its input projections.
-Tensor activate(const Config& config, const Tensor& x, const Contract& contract);
+/// The MLP's nonlinearity, from the output `x` of its input projections to [tokens, mlp width].
+void activate_into(const Tensor& out, const Tensor& x, const Config& config,
+                   const Contract& contract);
 
 /// The forward pass of every supported transformer.
 class Decoder final : public Network {

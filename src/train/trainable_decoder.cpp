@@ -9,7 +9,6 @@
 #include "stoker/ops/elementwise.hpp"
 #include "stoker/ops/loss.hpp"
 #include "stoker/ops/matmul.hpp"
-#include "stoker/tape.hpp"
 
 namespace stoker::train {
 
@@ -122,7 +121,7 @@ Tensor TrainableDecoder::backpropagate(
     if (&parameter != embedding_) options.on_complete = [&](auto&) { on_complete(parameter); };
     tape.watch(parameter.value(), options);
   }
-  const Tensor logits = logits_of(embedded);
+  const Tensor logits = logits_of(embedded, tape);
   Tensor loss = Tensor::empty(tokens.device(), DType::f32, {});
   tape.pause();
   cross_entropy_with_grad_into({loss, logits}, logits, targets.reshape({-1}),
@@ -140,7 +139,7 @@ Tensor TrainableDecoder::backpropagate(
 }
 
 /// From [B, T, width] to [B * T, vocabulary].
-Tensor TrainableDecoder::logits_of(const Tensor& embedded) const {
+Tensor TrainableDecoder::logits_of(const Tensor& embedded, Tape& tape) const {
   Tensor residual = embedded;
   if (positions_) residual = add(residual, positions_->value().slice(0, 0, context_), contract_);
   residual = residual.reshape({-1, config_.width});
@@ -149,12 +148,20 @@ Tensor TrainableDecoder::logits_of(const Tensor& embedded) const {
     const Layer& layer = layers_[index];
     x = project(attend(index, project(x, layer.qkv)), layer.attention_output);
     x = add_and_normalize(residual, x, layer.mlp_norm);
-    x = project(models::activate(config_, project(x, layer.mlp_input), contract_),
-                layer.mlp_output);
+    x = project(activate(project(x, layer.mlp_input), tape), layer.mlp_output);
     const bool is_last = index + 1 == layers_.size();
     x = add_and_normalize(residual, x, is_last ? final_norm_ : layers_[index + 1].attention_norm);
   }
   return matmul(x, head_->value().transpose(0, 1), {}, contract_);
+}
+
+Tensor TrainableDecoder::activate(const Tensor& x, Tape& tape) const {
+  const auto make = [this, x](const Tensor& out) { activate_into(out, x, config_, contract_); };
+  Tensor hidden = Tensor::empty(x.device(), x.dtype(), {x.shape()[0], config_.mlp_width});
+  make(hidden);
+  // One more elementwise pass saves about 15% of the activations, which fill a GPU first.
+  if (x.device().info().backend != Backend::cpu) tape.recompute(hidden, make);
+  return hidden;
 }
 
 Tensor TrainableDecoder::project(const Tensor& x, const Module& module) const {

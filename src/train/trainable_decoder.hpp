@@ -8,6 +8,7 @@
 
 #include "models/checkpoint.hpp"
 #include "stoker/contract.hpp"
+#include "stoker/tape.hpp"
 #include "train/parameters.hpp"
 
 namespace stoker::train {
@@ -46,7 +47,8 @@ class TrainableDecoder {
 
   class Builder;
 
-  [[nodiscard]] Tensor logits_of(const Tensor& embedded) const;
+  [[nodiscard]] Tensor logits_of(const Tensor& embedded, Tape& tape) const;
+  [[nodiscard]] Tensor activate(const Tensor& x, Tape& tape) const;
   [[nodiscard]] Tensor project(const Tensor& x, const Module& module) const;
   [[nodiscard]] Tensor normalize(const Tensor& x, const Module& norm) const;
   [[nodiscard]] Tensor add_and_normalize(Tensor& residual, const Tensor& update,
