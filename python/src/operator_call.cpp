@@ -187,8 +187,10 @@ void OperatorCall::take_outputs(nb::handle value) {
   const std::size_t count = op_.outputs.size();
   if (count == 1 || (op_.outputs_asked && !nb::isinstance<nb::tuple>(value))) {
     take_output(0, value);
-  } else if (nb::isinstance<nb::tuple>(value) && nb::len(value) == count) {
-    for (std::size_t i = 0; i < count; ++i) take_output(i, nb::borrow<nb::tuple>(value)[i]);
+  } else if (nb::isinstance<nb::tuple>(value) &&
+             (op_.outputs_asked ? nb::len(value) <= count : nb::len(value) == count)) {
+    for (std::size_t i = 0; i < nb::len(value); ++i)
+      take_output(i, nb::borrow<nb::tuple>(value)[i]);
   } else {
     refuse("expected a tuple of " + std::to_string(count) + " tensors");
   }
