@@ -22,7 +22,7 @@ Shader shader_for(const Call& call, std::string_view file, int threads) {
 
 /// Another operand takes the place of one that was left out, so that one pipeline serves both
 /// cases.
-const Tensor& or_else(const Tensor& operand, const Tensor& stand_in) {
+Tensor or_else(const Tensor& operand, const Tensor& stand_in) {
   return operand.numel() > 0 ? operand : stand_in;
 }
 

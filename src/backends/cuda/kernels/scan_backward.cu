@@ -6,6 +6,14 @@
 
 namespace stoker::cuda {
 
+inline double decay_by(double power) { return exp(power); }
+
+/// Slow decays are multiplied up over many steps, which would add up the hardware's bias.
+inline float decay_by(float x) {
+  const float series = fmaf(fmaf(fmaf(fmaf(x, 1.0F / 24, 1.0F / 6), x, 0.5F), x, 1), x, 1);
+  return fabsf(x) < 1.0F / 16 ? series : two_to_the(x * kLog2E);
+}
+
 template <class T, bool kSelective>
 class ScanTile {
   using W = Wide<T>;
@@ -13,6 +21,8 @@ class ScanTile {
   static constexpr int kThreads = 128, kChannels = 32, kStates = 16, kSteps = 16;
   /// The steps whose terms wait in shared memory to be added up.
   static constexpr int kTogether = sizeof(W) == 4 ? 4 : 1;
+  /// In f64 a chunk's states would not fit in registers.
+  static constexpr int kUnrolled = sizeof(W) == 4 ? kSteps : 1;
   /// From one pair of channels' terms to the next. The padding spreads them over the banks.
   static constexpr int kPitch = kStates / 2 + 1;
 
@@ -39,7 +49,7 @@ class ScanTile {
     for (int chunk = 0; chunk < chunks; ++chunk) {
       if (chunk > 0) {
         stage(chunk - 1);
-#pragma unroll
+#pragma unroll kUnrolled
         for (int t = 0; t < kSteps; ++t) h = advanced(h, t);
       }
       if (args_.retreats) {
@@ -127,7 +137,7 @@ class ScanTile {
       const W slope = args_.softplus ? 1 / (1 + exp(-dt)) : W(1);
       shared_.by_channel[(i * kThreads + threadIdx.x) / kChannels][threadIdx.x % kChannels] = {
           args_.softplus ? softplus(dt) : dt, widen(by_channel[i][1]), widen(by_channel[i][2]),
-          kSelective ? slope : exp(dt * head_rate)};
+          kSelective ? slope : decay_by(dt * head_rate)};
     }
 #pragma unroll
     for (int i = 0; i < kStateLoads; ++i) {
@@ -137,7 +147,9 @@ class ScanTile {
     __syncthreads();
   }
 
-  W decay(const Four& step, int i) const { return kSelective ? exp(step[0] * a_[i]) : step[3]; }
+  W decay(const Four& step, int i) const {
+    return kSelective ? decay_by(step[0] * a_[i]) : step[3];
+  }
 
   Four advanced(Four h, int t) const {
 #pragma unroll
@@ -207,9 +219,9 @@ class ScanTile {
     Four h[kSteps + 1];
     h[0] = checkpoint(args_.segments + chunk);
     stage(chunk);
-#pragma unroll
+#pragma unroll kUnrolled
     for (int t = 0; t < kSteps; ++t) h[t + 1] = advanced(h[t], t);
-#pragma unroll
+#pragma unroll kUnrolled
     for (int t = kSteps - 1; t >= 0; --t) {
       if (chunk * kSteps + t < args_.count) step_back(t, h[t], h[t + 1], q, da);
       if (t % kTogether != 0) continue;

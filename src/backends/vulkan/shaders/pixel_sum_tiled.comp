@@ -26,31 +26,29 @@ bool exists[2];
 uint first_planes[2];
 uvec4 held[HELD.x + HELD.y];
 
-void fetch() {
-  [[unroll]] for (int n = 0; n < HELD.x + HELD.y; ++n) {
-    const int side = n < HELD.x ? LEFT : RIGHT;
-    const ivec2 size = side == LEFT ? OUTPUTS : INPUTS;
-    const ivec2 at = side == LEFT ? walks[side].at.xy : met_by(walks[side], tap);
-    const uint run = ((first_planes[side] + walks[side].at.z) * size.x + at.x) * size.y + at.y;
-    const bool live = exists[side] && walks[side].left > 0 && (side == LEFT || inside_image(at));
-    held[n] = live ? Bits128((side == LEFT ? COARSE : FINE).address + 16 * uint64_t(run)).value : uvec4(0);
-    advance(walks[side]);
-  }
+void fetch_run(int n) {
+  const int side = n < HELD.x ? LEFT : RIGHT;
+  const ivec2 size = side == LEFT ? OUTPUTS : INPUTS;
+  const ivec2 at = side == LEFT ? walks[side].at.xy : met_by(walks[side], tap);
+  const uint run = ((first_planes[side] + walks[side].at.z) * size.x + at.x) * size.y + at.y;
+  const bool live = exists[side] && walks[side].left > 0 && (side == LEFT || inside_image(at));
+  held[n] = live ? Bits128((side == LEFT ? COARSE : FINE).address + 16 * uint64_t(run)).value : uvec4(0);
+  advance(walks[side]);
 }
+void fetch() { CALL_EACH(fetch_run, HELD.x + HELD.y); }
 
-void stage() {
-  [[unroll]] for (int n = 0; n < HELD.x + HELD.y; ++n) {
-    const int side = n < HELD.x ? LEFT : RIGHT;
-    const int own = n < HELD.x ? n : n - HELD.x;
+void stage_run(int n) {
+  const int side = n < HELD.x ? LEFT : RIGHT;
+  const int own = n < HELD.x ? n : n - HELD.x;
 #ifdef MATRIX_TYPE
-    put(side, own, held[n]);
+  put(side, own, held[n]);
 #else
-    const int k = THREAD / IN_LINE[side] + own * APART[side];
-    if (side == LEFT) left_panel[k][THREAD % IN_LINE.x] = uintBitsToFloat(held[n]);
-    if (side == RIGHT) right_panel[k][THREAD % IN_LINE.y] = uintBitsToFloat(held[n]);
+  const int k = THREAD / IN_LINE[side] + own * APART[side];
+  if (side == LEFT) left_panel[k][THREAD % IN_LINE.x] = uintBitsToFloat(held[n]);
+  if (side == RIGHT) right_panel[k][THREAD % IN_LINE.y] = uintBitsToFloat(held[n]);
 #endif
-  }
 }
+void stage() { CALL_EACH(stage_run, HELD.x + HELD.y); }
 
 // Four columns are neighbouring channels under one tap.
 int first_channel, result_tap;

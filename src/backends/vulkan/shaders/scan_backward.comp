@@ -80,6 +80,16 @@ void stage(int chunk) {
   barrier();
 }
 
+Real4 decay_by(Real4 x) {
+#if DOUBLE
+  return Real4(op_exp(x.x), op_exp(x.y), op_exp(x.z), op_exp(x.w));
+#else
+  // Slow decays are multiplied up over many steps, which would add up the hardware's bias.
+  precise vec4 series = 1 + x * fma(fma(fma(x, vec4(1.0 / 24), vec4(1.0 / 6)), x, vec4(0.5)), x, vec4(1));
+  return mix(exp(x), series, lessThan(abs(x), vec4(1.0 / 16)));
+#endif
+}
+
 // A step's values for each of the thread's elements.
 struct Step {
   Real4 delta, x, g, slope, decay, b, c;
@@ -91,12 +101,7 @@ Step step_at(int t) {
                 Real4(low.ww, high.ww), bc.xyxy, bc.zwzw);
 #if SELECTIVE
   s.slope = s.decay;
-  precise Real4 power = s.delta * a;
-#if DOUBLE
-  s.decay = Real4(op_exp(power.x), op_exp(power.y), op_exp(power.z), op_exp(power.w));
-#else
-  s.decay = exp(power);
-#endif
+  s.decay = decay_by(s.delta * a);
 #endif
   return s;
 }
