@@ -63,7 +63,7 @@ def cases() -> dict[str, Case]:
             "conv_transpose2d", (8, 256, 16, 16), (256, 128, 4, 4), stride=2, padding=1
         ),
         "causal_conv1d": causal_conv(),
-        # Few steps, since the peer's time grows with their square.
+        # Short sequences, since the peer takes seconds and gigabytes for long ones.
         "selective_scan": scan(
             scans.mamba(), 128, stoker.ops.selective_scan_backward, softplus=True
         ),
@@ -96,6 +96,7 @@ def compare(case: Case, dtype: str, device: str) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--case", default="", help="only those whose names hold this")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--dtype", nargs="+", default=list(scans.DTYPES), choices=scans.DTYPES)
     parser.add_argument("--threads", type=int)
@@ -103,7 +104,7 @@ def main() -> None:
     prepare_process(options.threads)
     torch.manual_seed(0)
     for name, case in cases().items():
-        for dtype in options.dtype:
+        for dtype in options.dtype if options.case in name else []:
             seconds = compare(case, dtype, options.device)
             own, theirs = seconds["ours"] * 1e3, seconds["peer"] * 1e3
             print(f"{name} {dtype}: {own:.3f} ms, PyTorch {theirs:.3f} ms ({theirs / own:.1f}x)")

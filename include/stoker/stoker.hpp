@@ -9,6 +9,7 @@
 #include "stoker/expr.hpp"
 #include "stoker/ops/attention.hpp"
 #include "stoker/ops/conv.hpp"
+#include "stoker/ops/conv_scan_backward.hpp"
 #include "stoker/ops/elementwise.hpp"
 #include "stoker/ops/indexing.hpp"
 #include "stoker/ops/matmul.hpp"

@@ -36,39 +36,45 @@ Result for_dx(const Operator& forward, const std::function<Result(const Call&)>&
   return step(call);
 }
 
-Kernel backward_row(const Operator& forward, const Kernel& convolve, const Kernel& parameters) {
-  Kernel row{.op = forward.name == "conv2d" ? "conv_transpose2d_backward" : "conv2d_backward",
-             .backend = convolve.backend,
-             .dtypes = {convolve.dtypes[0], convolve.dtypes[0]},
-             .name = convolve.name,
-             .guarantee = convolve.guarantee,
-             .efficiency = convolve.efficiency,
-             .workspace =
-                 [&forward, &convolve, own = parameters.workspace](const Call& call) {
-                   return std::max(for_dx(forward, convolve.workspace, call), own(call));
-                 },
-             .run =
-                 [&forward, &convolve, own = parameters.run](const Call& call) {
-                   for_dx(forward, convolve.run, call);
-                   own(call);
-                 }};
+}  // namespace
+
+Kernel conv_backward_row(const experimental::Table& table, const Kernel& convolve,
+                         const Kernel& parameters) {
+  const Operator& forward = table.find(convolve.op);
+  Kernel row{
+      .op = convolve.op == "conv2d" ? "conv_transpose2d_backward" : "conv2d_backward",
+      .backend = convolve.backend,
+      .name = convolve.name,
+      .guarantee = convolve.guarantee,
+      .efficiency = convolve.efficiency,
+      .workspace =
+          [&forward, first = convolve.workspace, then = parameters.workspace](const Call& call) {
+            return std::max(for_dx(forward, first, call), then(call));
+          },
+      .run =
+          [&forward, first = convolve.run, then = parameters.run](const Call& call) {
+            for_dx(forward, first, call);
+            then(call);
+          }};
   if (convolve.supports || parameters.supports) {
-    row.supports = [&forward, &convolve, own = parameters.supports](const Call& call) {
-      const Decline why = own ? own(call) : nullptr;
-      return why ? why : for_dx(forward, convolve.supports, call);
+    row.supports = [&forward, first = convolve.supports,
+                    then = parameters.supports](const Call& call) {
+      const Decline why = for_dx(forward, first, call);
+      return why || !then ? why : then(call);
     };
   }
   return row;
 }
 
-}  // namespace
-
 void add_conv_backward_rows(experimental::Table& table, const Kernel& parameters) {
-  for (const Kernel* row : table.kernels()) {
-    if (row->backend == parameters.backend && row->name == parameters.name &&
-        std::ranges::count(ops::kConvolutions, row->op) > 0) {
-      table.add(backward_row(table.find(row->op), *row, parameters));
+  for (const Kernel* convolve : table.kernels()) {
+    if (convolve->backend != parameters.backend || convolve->name != parameters.name ||
+        std::ranges::count(ops::kConvolutions, convolve->op) == 0) {
+      continue;
     }
+    Kernel row = conv_backward_row(table, *convolve, parameters);
+    row.dtypes = {convolve->dtypes[0], convolve->dtypes[0]};
+    table.add(std::move(row));
   }
 }
 

@@ -6,8 +6,14 @@
 
 namespace stoker {
 
-/// `parameters` gives dw and dbias from dense operands. Each forward row with its backend and name
-/// then gives dx, and lends its guarantee and efficiency. The two take turns in one workspace.
+/// `convolve` gives dx, and lends its name, guarantee and efficiency. `parameters` gives dw and
+/// dbias. The two get dense operands, and take turns in one workspace. The dtypes are left to the
+/// caller.
+experimental::Kernel conv_backward_row(const experimental::Table& table,
+                                       const experimental::Kernel& convolve,
+                                       const experimental::Kernel& parameters);
+
+/// Adds that for each forward row with the backend and the name of `parameters`.
 void add_conv_backward_rows(experimental::Table& table, const experimental::Kernel& parameters);
 
 }  // namespace stoker

@@ -109,6 +109,20 @@ std::function<Samples(const Signature&)> from_forward(
   };
 }
 
+/// ssd_scan on whole vectors of states, with a NaN in g that must reach earlier steps only, and one
+/// in x that must reach later ones. Each has a head and a group to itself.
+Sample poisoned_heads(Sample ssd) {
+  const DType dtype = ssd.inputs[0].dtype;
+  const SampleInput x = random_input(dtype, {1, 75, 3, 5});
+  ssd.inputs[0] = with_value(x, 40 * 15 + 1, kNan);
+  ssd.inputs[1] = with_value(x, 45 * 15 + 7, kNan);
+  ssd.inputs[2].shape = {1, 75, 3};
+  ssd.inputs[3].shape = {3};
+  ssd.inputs[4] = ssd.inputs[5] = random_input(dtype, {1, 75, 3, 32});
+  ssd.inputs[6] = ssd.inputs[7] = random_input(dtype, {1, 3, 5, 32});
+  return ssd;
+}
+
 Operator conv_backward(const Operator& forward) {
   Operator op = backward_of(forward, "The gradients of the inputs of causal_conv1d", 3);
   op.reference = reference_conv;
@@ -169,7 +183,12 @@ std::vector<Operator> state_space_backward_operators() {
   for (const Operator& forward : state_space_operators()) {
     Operator& op = all.emplace_back(forward.name == "causal_conv1d" ? conv_backward(forward)
                                                                     : scan_backward(forward));
-    op.samples = from_forward(forward.samples);
+    op.samples = [name = forward.name,
+                  all_of = from_forward(forward.samples)](const Signature& dtypes) {
+      Samples samples = all_of(dtypes);
+      if (name == "ssd_scan") samples.push_back(poisoned_heads(samples[1]));
+      return samples;
+    };
     // The forward's other benchmark is a step of decoding.
     op.benchmarks = [all_of = from_forward(forward.benchmarks)](const Signature& dtypes) {
       return Samples{all_of(dtypes).front()};

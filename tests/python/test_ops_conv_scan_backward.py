@@ -13,6 +13,9 @@ from torch_peer import FLOATS, assert_equal, assert_near, normal, on, to_torch
 
 INVARIANT = stoker.Contract(batch_invariant=True)
 
+# Enough for errors to build up, in the one dtype whose bound would show them.
+STEPS = dict.fromkeys(FLOATS, 70) | {"f32": 600}
+
 
 def draw(dtype, *shapes):
     return [normal(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes)]
@@ -51,16 +54,16 @@ def ssd_scan(x, dt, a, b, c, h0):
     return recurrence(x, dt, a[:, None, None], b, c, h0)
 
 
-def selective_inputs(dtype, batch=2, steps=600, channels=70, states=16):
+def selective_inputs(dtype, batch=2, steps=70, channels=70, states=16):
     by_channel, by_state = (batch, steps, channels), (batch, steps, states)
     shapes = [by_channel, by_channel, (channels, states), by_state, by_state]
     x, dt, a, b, c, h0 = draw(dtype, *shapes, (batch, channels, states))
     return [x, dt - 5, -a.exp(), b, c, h0]
 
 
-def ssd_inputs(dtype, batch=2, steps=600):
-    shapes = [(batch, steps, 6, 35), (batch, steps, 6), *[(batch, steps, 2, 20)] * 2]
-    x, dt, b, c, h0 = draw(dtype, *shapes, (batch, 6, 35, 20))
+def ssd_inputs(dtype, batch=2, steps=70, states=20):
+    shapes = [(batch, steps, 6, 35), (batch, steps, 6), *[(batch, steps, 2, states)] * 2]
+    x, dt, b, c, h0 = draw(dtype, *shapes, (batch, 6, 35, states))
     return [x, F.softplus(2 * dt - 4), -torch.logspace(-1, 2, 6).to(x.dtype), b, c, h0]
 
 
@@ -106,20 +109,24 @@ def test_causal_conv1d(device, dtype, steps):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_selective_scan(device, dtype):
-    inputs = selective_inputs(dtype)
+    inputs = selective_inputs(dtype, steps=STEPS[dtype])
     assert_matches(
         ops.selective_scan_backward, selective_scan, inputs, device, dtype, softplus=True
     )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_ssd_scan(device, dtype):
-    assert_matches(ops.ssd_scan_backward, ssd_scan, ssd_inputs(dtype), device, dtype, chunk_size=64)
+@pytest.mark.parametrize("states", [5, 16])
+def test_ssd_scan(device, dtype, states):
+    inputs = ssd_inputs(dtype, steps=STEPS[dtype], states=states)
+    assert_matches(ops.ssd_scan_backward, ssd_scan, inputs, device, dtype, chunk_size=64)
 
 
 def test_an_input_left_out_counts_as_zeros_and_ends_the_gradients(device):
     x, w = on(device, *draw("f32", (1, 2, 4, 4), (2, 2, 1, 1)))
-    assert [d.shape for d in ops.conv2d_backward(x, x, w)] == [x.shape, w.shape]
+    out = ops.conv2d_backward(x, x, w)
+    assert [d.shape for d in out] == [x.shape, w.shape]
+    assert all(a is b for a, b in zip(ops.conv2d_backward(x, x, w, out=out), out, strict=True))
 
     *inputs, zeros = on(device, *ssd_inputs("f32", steps=5)[:5], torch.zeros(2, 6, 35, 20))
     full = ops.ssd_scan_backward(inputs[0], *inputs, zeros, zeros, chunk_size=1)
@@ -139,8 +146,8 @@ def test_an_input_left_out_counts_as_zeros_and_ends_the_gradients(device):
     [
         ("conv2d", draw("f32", (9, 8, 12, 12), (8, 8, 3, 3)), {1}, {"padding": 1}),
         ("causal_conv1d", draw("f32", (9, 5, 70), (5, 4)), {1}, {"silu": True}),
-        ("selective_scan", selective_inputs("f32", 9, 70), {2}, {"softplus": True}),
-        ("ssd_scan", ssd_inputs("f32", 9, 70), {2}, {"chunk_size": 8}),
+        ("selective_scan", selective_inputs("f32", batch=9), {2}, {"softplus": True}),
+        ("ssd_scan", ssd_inputs("f32", batch=9, states=16), {2}, {"chunk_size": 8}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "backends/conv_backward.hpp"
+#include "backends/cpu/conv_planes.hpp"
 #include "backends/cpu/families.hpp"
 #include "backends/cpu/matmul/blocked.hpp"
 #include "backends/cpu/parts.hpp"
@@ -54,21 +55,19 @@ class WeightGradient final : WeightSum, public BlockedProduct {
       : WeightSum{ops::ConvBackwardCall(call).weight()},
         BlockedProduct(
             call, {in_pairs ? DType::bf16 : accumulator_of(call.output().dtype()),
-                   parts.count * groups, std::max<Index>(rows, 1), columns, parts.length, false}),
-        bias_(ops::ConvBackwardCall(call).bias()) {}
+                   parts.count * groups, std::max<Index>(rows, 1), columns, parts.length, false}) {}
 
   void run() const {
     if (out.numel() > 0) multiply_rows(rows);
-    sum_dtype() == DType::f64 ? finish_sums<double>() : finish_sums<float>();
+    if (parts.count == 1) return;
+    if (sum_dtype() == DType::f64) {
+      add_parts(threads(), sums_.as<double>(), parts.count, flat(out), out.numel());
+    } else {
+      add_parts(threads(), sums_.as<float>(), parts.count, flat(out), out.numel());
+    }
   }
 
  private:
-  template <class T>
-  void finish_sums() const {
-    if (parts.count > 1) add_parts(threads(), sums_.as<T>(), parts.count, flat(out), out.numel());
-    sum_bias<T>(threads(), bias_);
-  }
-
   /// Cuts `count` pixels of a product, from its `first`, where runs of `run` end, and calls
   /// `body(done, pixel, length)` on each piece. Returns how many pixels there were.
   template <class Body>
@@ -186,7 +185,6 @@ class WeightGradient final : WeightSum, public BlockedProduct {
     write_rows({sums, kStripColumns}, results_of(piece).from(row), count, piece.columns);
   }
 
-  PixelSum bias_;
   const StripKernels& kernels_ = strip_kernels();
   /// The extra cache line keeps columns from sharing cache sets.
   Index pitch_ = round_up(most_depth(), 32) + 32;
@@ -201,11 +199,43 @@ class WeightGradient final : WeightSum, public BlockedProduct {
       fine.dtype() == shape().operand ? 0 : kStripColumns * pitch_ * 2);
 };
 
+/// Calls `body` with the job that suits the call's weight.
+template <class Body>
+auto with_weight_job(const Call& call, bool in_pairs, const Body& body) {
+  if (ops::ConvBackwardCall(call).weight().rows > kFewChannels)
+    return body(WeightGradient(call, in_pairs));
+  return call.output().dtype() == DType::f64 ? body(PlaneDots<double>(call))
+                                             : body(PlaneDots<float>(call));
+}
+
+Kernel parameters_row(const char* name, bool in_pairs) {
+  return {.name = name,
+          .workspace =
+              [in_pairs](const Call& call) {
+                return with_weight_job(call, in_pairs,
+                                       [](const Job& job) { return job.workspace_bytes(); });
+              },
+          .run =
+              [in_pairs](const Call& call) {
+                with_weight_job(call, in_pairs, [](const auto& job) { job.run(); });
+                const auto sum =
+                    call.output().dtype() == DType::f64 ? sum_bias<double> : sum_bias<float>;
+                sum(threads_of(call), ops::ConvBackwardCall(call).bias());
+              }};
+}
+
 }  // namespace
 
 void add_conv_backward(Table& table) {
-  add_conv_backward_rows(table, with_job<WeightGradient>({.name = "gemm"}, false));
-  add_conv_backward_rows(table, with_job<WeightGradient>({.name = "gemm_bf16"}, true));
+  add_conv_backward_rows(table, parameters_row("gemm", false));
+  add_conv_backward_rows(table, parameters_row("gemm_bf16", true));
+  add_conv_backward_rows(table, parameters_row("depthwise", false));
+
+  Kernel planes = with_job<TransposedPlanes>(exacting_row("conv_transpose2d", "planes"));
+  planes.efficiency = {.compute = 4, .memory = 4};
+  planes.supports = TransposedPlanes::supports;
+  add_rows(table, conv_backward_row(table, planes, parameters_row("planes", false)),
+           computes_in<float>);
 }
 
 }  // namespace stoker::cpu

@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "backends/cpu/chunk_products.hpp"
 #include "backends/cpu/families.hpp"
 #include "backends/cpu/job.hpp"
 #include "backends/cpu/parts.hpp"
@@ -141,6 +142,17 @@ class ScanGradients : ops::ScanBackwardCall, public Job {
   }
   static Rows dense(const T* values, Index width) { return {Line::over(values), width}; }
 
+  /// Rows that lie a whole step apart are more than the hardware's prefetcher follows.
+  void prefetch(const Tensor& tensor, const Task& task, Index first) const {
+    if (first < 0 || first >= steps || tensor.rank() != x.rank()) return;
+    const Rows rows = by_channel(tensor, task, first);
+    const Index bytes = task.count * static_cast<Index>(size_of(tensor.dtype()));
+    for (Index t = 0; t < std::min(kChunkSteps, steps - first); ++t) {
+      for (Index at = 0; at < bytes; at += kCacheLine)
+        __builtin_prefetch(rows.from(t).first.data + at, 0, 2);
+    }
+  }
+
   /// With what scanning it takes.
   [[nodiscard]] ScanChunk<T> chunk_at(const Task& task, Index first) const {
     const int worker = task.worker;
@@ -169,9 +181,13 @@ class ScanGradients : ops::ScanBackwardCall, public Job {
   }
 
   /// Leaves the state after the chunk as the next checkpoint.
-  void advance(const ScanChunk<T>& chunk) const {
-    T* h = std::copy_n(chunk.h, chunk.channels * states, chunk.h + chunk.channels * states) -
-           chunk.channels * states;
+  void advance(const ScanChunk<T>& chunk, int worker) const {
+    T* h = chunk.h + chunk.channels * states;
+    std::copy(chunk.h, h, h);
+    if (in_products_) {
+      ChunkProducts<T>(chunk, scratch_[worker]).advance(h);
+      return;
+    }
     for (Index t = 0; t < chunk.steps; ++t) {
       const T* own_b = chunk.b + t * states;
       (selective ? kernels_.step_selective : kernels_.step_head)(
@@ -186,7 +202,12 @@ class ScanGradients : ops::ScanBackwardCall, public Job {
     const TileSize by_states{chunk.steps, states};
     convert(by_channel(g, task, first), dense(chunk.g, task.count), by_channels);
     convert(by_state(c, task, first), dense(chunk.c, states), by_states);
-    (selective ? kernels_.retreat_selective : kernels_.retreat_head)(chunk);
+    for (const Tensor* next : {&g, &x, &dt, &dx, &ddt}) prefetch(*next, task, first - kChunkSteps);
+    if (in_products_ && ChunkProducts<T>::can_retreat(chunk)) {
+      ChunkProducts<T>(chunk, scratch_[task.worker]).retreat();
+    } else {
+      (selective ? kernels_.retreat_selective : kernels_.retreat_head)(chunk);
+    }
     if (softplus)
       kernels_.through_softplus(dt_[task.worker], chunk.ddelta, chunk.steps * task.count);
 
@@ -207,8 +228,11 @@ class ScanGradients : ops::ScanBackwardCall, public Job {
     fetch(h0, in_h, size, checkpoints_[worker]);
     fetch(gh, in_h, size, q_[worker]);
     std::fill_n(da_[worker], size, T{0});
-    for (Index chunk = 0; chunk + 1 < chunks_; ++chunk)
-      advance(chunk_at(task, chunk * kChunkSteps));
+    for (Index first = 0; first + kChunkSteps < steps; first += kChunkSteps) {
+      const ScanChunk<T> chunk = chunk_at(task, first);
+      for (const Tensor* next : {&x, &dt}) prefetch(*next, task, first + kChunkSteps);
+      advance(chunk, worker);
+    }
     for (Index chunk = chunks_ - 1; chunk >= 0; --chunk) retreat(task, chunk * kChunkSteps);
 
     if (dh0.defined()) write(q_[worker], flat(dh0).from(in_h), size);
@@ -223,8 +247,9 @@ class ScanGradients : ops::ScanBackwardCall, public Job {
   PerWorker<T> reserve_chunk(Index width) { return reserve_per_worker<T>(kChunkSteps * width); }
 
   const StateSpaceKernels<T>& kernels_ = state_space_kernels<T>();
-  Index width_ = selective ? 64 : channels;
+  Index width_ = selective ? 128 : channels;
   Index tasks_ = selective ? ceil_div(channels, width_) : heads;  ///< In a row of the batch.
+  bool in_products_ = !selective && ChunkProducts<T>::takes(states);
   Index chunks_ = ceil_div(steps, kChunkSteps);
   Index parts_ = tasks_ / groups;
   Index part_size_ = steps * groups * states;
@@ -235,6 +260,7 @@ class ScanGradients : ops::ScanBackwardCall, public Job {
   T* da_parts_ = reserve<T>(batch * da.numel());
   PerWorker<T> checkpoints_ = reserve_per_worker<T>(std::max<Index>(chunks_, 1) * width_ * states);
   PerWorker<T> a_ = reserve_per_worker<T>(selective ? width_ * states : 1);
+  PerWorker<T> scratch_ = reserve_per_worker<T>(ChunkProducts<T>::scratch_size(width_, states));
   PerWorker<T> q_ = reserve_per_worker<T>(width_ * states);
   PerWorker<T> da_ = reserve_per_worker<T>(width_ * states);
   PerWorker<T> x_ = reserve_chunk(width_), g_ = reserve_chunk(width_), dx_ = reserve_chunk(width_);

@@ -176,7 +176,14 @@ void through(const T* x, T* g, std::int64_t count) {
 
 template <class T>
 T dot(const T* x, const T* y, std::int64_t count) {
-  Vector<T> sum = splat<T>(0);
+  // Four chains hide the latency of a multiply-add.
+  Vector<T> sums[]{splat<T>(0), splat<T>(0), splat<T>(0), splat<T>(0)};
+  for (; count >= 4 * kLanes<T>; count -= 4 * kLanes<T>) {
+    STOKER_UNROLL
+    for (int i = 0; i < 4; ++i, x += kLanes<T>, y += kLanes<T>)
+      sums[i] = hn::MulAdd(load(x), load(y), sums[i]);
+  }
+  Vector<T> sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
   for_each_step<T>(count,
                    [&](auto at) STOKER_INLINE { sum = hn::MulAdd(at.load(x), at.load(y), sum); });
   return hn::ReduceSum(kTag<T>, sum);

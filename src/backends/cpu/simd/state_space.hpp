@@ -18,7 +18,7 @@ struct ScanStep {
   T* y;
 };
 
-inline constexpr std::int64_t kChunkSteps = 16;
+inline constexpr std::int64_t kChunkSteps = 32;
 
 /// Up to that many steps, to be gone through backwards. `ops::ScanBackwardCall` has the formulas.
 /// Operands are as in `ScanStep`, with a row for each step, and a gradient is as its operand.
