@@ -73,20 +73,27 @@ def cases() -> dict[str, Case]:
     }
 
 
+def autograd(
+    case: Case, operands: Sequence[torch.Tensor], g: torch.Tensor
+) -> Callable[[], Sequence[torch.Tensor]]:
+    leaves = [operand.to(g, copy=True).requires_grad_() for operand in operands]
+    with torch.enable_grad():
+        y = case.peer(*leaves)
+    return functools.partial(torch.autograd.grad, y, leaves, g, retain_graph=True)
+
+
 def compare(case: Case, dtype: str, device: str) -> dict[str, float]:
     torch_dtype, tolerance = scans.DTYPES[dtype]
     peer_device = "cpu" if device == "cpu" else "cuda"
     operands = [operand.to(torch_dtype) for operand in case.operands]
-    leaves = [operand.to(peer_device, copy=True).requires_grad_() for operand in operands]
-    with torch.enable_grad():
-        y = case.peer(*leaves)
-    g = torch.randn_like(y).contiguous()
-    theirs = functools.partial(torch.autograd.grad, y, leaves, g, retain_graph=True)
-
-    own = [stoker.tensor(operand.cpu(), device=device) for operand in [g, *operands]]
+    g = torch.randn(case.peer(*case.operands).shape).to(torch_dtype)
+    own = [stoker.tensor(operand, device=device) for operand in [g, *operands]]
     results = case.ours(*own)
-    for result, expected in zip(results, theirs(), strict=True):
+    # In f32, since the peer rounds to halves between its steps.
+    for result, expected in zip(results, autograd(case, operands, g.float())(), strict=True):
         check(result, expected, tolerance)
+
+    theirs = autograd(case, operands, g.to(peer_device))
     contenders = {
         "peer": peer(theirs, [[]], peer_device),
         "ours": ours(functools.partial(case.ours, out=results), [own], device),
