@@ -7,8 +7,11 @@
 
 namespace stoker {
 
-/// The operands of these sweeps. The first is the forward's input, or a softmax's output.
-enum BackwardOperand : std::uint8_t { kForward, kDx, kG, kResidual };
+// The operands of these sweeps.
+inline constexpr int kForward = 0;  ///< The forward's input, or a softmax's output.
+inline constexpr int kDx = 1;
+inline constexpr int kG = 2;
+inline constexpr int kResidual = 3;
 
 inline Sweep softmax_backward_sweep(const experimental::Call& call, Order order) {
   const Tensor& y = call.input(1);

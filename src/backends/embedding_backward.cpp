@@ -11,8 +11,8 @@ namespace {
 
 using experimental::Call;
 
-/// Calls `function` with the operands as index_add has them. The table stands in for a base that is
-/// not read, and they may not be dense yet.
+/// Calls `function` with the operands as index_add has them. Before a row runs, only their shapes
+/// count: the table stands in for the base, and one element for an operand that is not dense yet.
 template <class Function>
 auto with_base(Call call, const Tensor& base, const Function& function) {
   const std::int64_t count = call.input(1).numel();

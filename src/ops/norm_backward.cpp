@@ -45,7 +45,8 @@ Samples softmax_samples(const Signature& dtypes) {
                   softmax_sample<kLog>(t, {4, 0})};
   samples[1].inputs[0] = with_value(samples[1].inputs[0], 41, kNan);
   samples[1].inputs[1] = with_value(samples[1].inputs[1], 2, kLog ? -kInfinity : 0);
-  if (t == DType::f32 || t == DType::bf16) {  // Lines so long that they are cut up.
+  // Lines so long that they are cut up, which both operators do alike.
+  if (!kLog && (t == DType::f32 || t == DType::bf16)) {
     samples.push_back(softmax_sample<kLog>(t, {66008}));
     samples.push_back(softmax_sample<kLog>(t, {4200, 8}, 0));
   }
@@ -124,12 +125,11 @@ Samples norm_samples(const Signature& dtypes) {
                   norm_sample(t, {3, 8200}, t),
                   norm_sample(t, {3, 128}, other, false, {.parameter_grads = false}),
                   norm_sample(t, {9, 1}, {}, false, {.eps = 4}),
-                  norm_sample(t, {3, 40}, {}),
                   norm_sample(t, {2, 4}, {}),
                   norm_sample(t, {0, 8}, t),
                   norm_sample(t, {3, 0}, t)};
-  samples[5].inputs[1] = with_value(samples[5].inputs[1], 41, kNan);
-  samples[6].inputs[1] = batched(fixed_input(t, {2, 4}, {40000, 40001, 40002, 40003}));
+  samples[3].inputs[1] = with_value(samples[3].inputs[1], 141, kNan);
+  samples[5].inputs[1] = batched(fixed_input(t, {2, 4}, {40000, 40001, 40002, 40003}));
   return samples;
 }
 

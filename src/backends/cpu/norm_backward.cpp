@@ -71,7 +71,7 @@ class NormBackward : public Job {
 
   void take_row(std::int64_t row, std::int64_t block, const T* weight, T* buffers,
                 bool past_cache) const {
-    const auto line_of = [&](const Tensor& tensor, BackwardOperand operand) {
+    const auto line_of = [&](const Tensor& tensor, int operand) {
       return Line::along(tensor, -1).shifted(sweep_.lines.offset(operand, row));
     };
     const Line dx = line_of(norm_.dx, kDx);
