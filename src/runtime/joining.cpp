@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "core/layout.hpp"
 #include "stoker/experimental/device_interface.hpp"
@@ -56,18 +57,28 @@ void add_as_one(std::deque<Step>& steps, const Run& run) {
   steps.emplace_back(*run.front().kernel, call, run.front().tensors.back());
 }
 
+void add_joined(std::deque<Step>& steps, const Run& all) {
+  for (auto first = all.begin(); first != all.end();) {
+    const auto end = std::find_if_not(first + 1, all.end(),
+                                      [&](const Step& next) { return are_alike(*first, next); });
+    const auto length = end - first > 1 && are_independent({first, end}) ? end - first : 1;
+    for (; first != end; first += length) add_as_one(steps, {first, first + length});
+  }
+}
+
 }  // namespace
 
 void join_steps(Recording& recording) {
   std::deque<Step>& apart = recording.steps;
   if (std::ranges::adjacent_find(apart, are_alike) == apart.end()) return;
   std::deque<Step> steps;
-  for (auto first = apart.begin(); first != apart.end();) {
-    const auto end = std::find_if_not(first + 1, apart.end(),
-                                      [&](const Step& next) { return are_alike(*first, next); });
-    const auto length = end - first > 1 && are_independent({first, end}) ? end - first : 1;
-    for (; first != end; first += length) add_as_one(steps, {first, first + length});
+  auto first = apart.begin();
+  for (Interlude& interlude : recording.interludes) {
+    const auto end = apart.begin() + static_cast<std::ptrdiff_t>(interlude.steps_before);
+    add_joined(steps, {std::exchange(first, end), end});
+    interlude.steps_before = steps.size();
   }
+  add_joined(steps, {first, apart.end()});
   apart = std::move(steps);
 }
 

@@ -7,7 +7,7 @@
 namespace stoker {
 
 /// Makes one step of each run of steps that have the same options and a row that `joins_calls`,
-/// unless one of them writes what another touches.
+/// unless one of them writes what another touches. No step moves past an interlude.
 void join_steps(Recording& recording);
 
 /// Checks all of `calls`, and only then launches them, joined. In a capture they are just recorded.

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "kernels/support.hpp"
+#include "stoker/experimental/interlude.hpp"
 #include "stoker/ops/loss.hpp"
 #include "stoker/ops/optimizer.hpp"
 
@@ -72,6 +73,22 @@ TEST_P(Training, KeepsUpdatesApartThatDependOrDiffer) {
   const AdamWTensors twice = flat_state();
   for (int i = 0; i < 2; ++i) adamw_update(std::array{twice}, kStep);
   EXPECT_TRUE(same_bits(a.p, twice.p));
+}
+
+TEST_P(Training, JoinsNoUpdatesAcrossAnInterlude) {
+  const std::array early{flat_state(), flat_state()};
+  const std::array late{flat_state(), flat_state()};
+  bool was_between = false;
+  const Plan plan = capture(device(), [&] {
+    adamw_update(early, kStep);
+    experimental::interlude(
+        [&] { was_between = !holds(early[1].v, {2}) && holds(late[0].v, {2}); });
+    adamw_update(late, kStep);
+  });
+  EXPECT_EQ(plan.launches(), 2);
+  plan.run();
+  EXPECT_TRUE(was_between);
+  EXPECT_TRUE(same_bits(late[1].p, early[0].p));
 }
 
 TEST_P(Training, JoinsUpdatesThatReadDifferentRates) {
