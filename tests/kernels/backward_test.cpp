@@ -1,13 +1,10 @@
 // The loss, the optimiser and the row-wise gradients: what `verify` cannot see.
-#include "stoker/ops/backward.hpp"
 
 #include <array>
 #include <cmath>
 
 #include "kernels/support.hpp"
 #include "stoker/experimental/interlude.hpp"
-#include "stoker/ops/loss.hpp"
-#include "stoker/ops/optimizer.hpp"
 
 namespace stoker::test {
 namespace {

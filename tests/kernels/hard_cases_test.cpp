@@ -2,8 +2,6 @@
 #include <cmath>
 
 #include "kernels/support.hpp"
-#include "stoker/ops/backward.hpp"
-#include "stoker/ops/loss.hpp"
 
 namespace stoker::test {
 namespace {
