@@ -126,6 +126,7 @@ Operator backward_record(const Operator& forward) {
                      parameter("parameter_grads", &Options::parameter_grads)},
       .make_options = make_options<Options>,
       .signatures = forward.signatures,
+      .aliasing = experimental::Aliasing::exact,
       .infer = infer_backward,
       .reference = backward_reference,
       .error_limit = summation_bound,

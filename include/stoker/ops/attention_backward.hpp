@@ -13,7 +13,7 @@ struct RopeBackwardOptions {
 };
 
 struct RopeGradients {
-  Tensor dx;
+  Tensor dx;  ///< It may be written over `g`.
   Tensor dcos = {};
   Tensor dsin = {};
 };

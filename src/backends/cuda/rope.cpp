@@ -1,3 +1,4 @@
+#include "backends/cuda/elementwise.hpp"
 #include "backends/cuda/families.hpp"
 #include "backends/cuda/kernels/attention_arguments.cuh"
 #include "backends/cuda/launch.hpp"
@@ -33,22 +34,16 @@ void rotate(const Call& call) {
          Grid::covering(nest.count() * args.row_items), args);
 }
 
-/// The gradient may also be asked for those of the tables.
-void run(const Call& call) {
-  rotate(call);
+void sum_tables(const Call& call) {
   const ops::RopeCall rope(call);
-  if (call.outputs.size() == 1 || rope.cos.numel() == 0) return;
   const gpu::RopeTokens tokens(call);
   launch(call, program("rope.cu", "rope_tables", rope.x.dtype(), rope.cos.dtype()),
          Grid::covering(rope.cos.numel() / 2),
          RopeTableArguments{
-             .dcos = call.output(1).data(),
-             .dsin = call.output(2).data(),
+             .sums = call.workspace,
              .g = call.input(0).data(),
              .x = call.input(1).data(),
              .positions = {rope.positions.data(), 1, static_cast<Type>(rope.positions.dtype())},
-             .dcos_stride = call.output(1).strides()[0],
-             .dsin_stride = call.output(2).strides()[0],
              .sequence_stride = tokens.sequence_stride,
              .sequences = tokens.sequences,
              .heads = tokens.heads,
@@ -59,18 +54,30 @@ void run(const Call& call) {
              .rows = walk_of<2>(tokens.rows)});
 }
 
+void run_backward(const Call& call) {
+  const bool with_tables = gpu::rope_table_bytes(call) != 0;
+  if (with_tables) sum_tables(call);
+  rotate(call);
+  for (std::size_t i = 1; with_tables && i < 3; ++i) {
+    launch_cast(call, call.output(i), gpu::summed_rope_table(call, i));
+  }
+}
+
 }  // namespace
 
 void add_rope_rows(Table& table) {
-  for (const char* op : {"rope", "rope_backward"}) {
-    add_rows(table, {.op = op,
-                     .backend = Backend::cuda,
-                     .name = "thread_per_pair",
-                     .guarantee = kExacting,
-                     .layouts = Layouts::rows,
-                     .efficiency = {0.5, 0.5},
-                     .run = run});
-  }
+  experimental::Kernel row{.op = "rope",
+                           .backend = Backend::cuda,
+                           .name = "thread_per_pair",
+                           .guarantee = kExacting,
+                           .layouts = Layouts::rows,
+                           .efficiency = {0.5, 0.5},
+                           .run = rotate};
+  add_rows(table, row);
+  row.op = "rope_backward";
+  row.workspace = gpu::rope_table_bytes;
+  row.run = run_backward;
+  add_rows(table, row);
 }
 
 }  // namespace stoker::cuda

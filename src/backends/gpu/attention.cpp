@@ -47,6 +47,16 @@ RopeTokens::RopeTokens(const experimental::Call& call)
   if (positions.rank() == 2) sequence_stride = positions.strides()[0];
 }
 
+std::size_t rope_table_bytes(const experimental::Call& call) {
+  return call.outputs.size() == 1 ? 0 : 2 * byte_count(call.output(1));
+}
+
+Tensor summed_rope_table(const experimental::Call& call, std::size_t output) {
+  const Tensor& table = call.output(output);
+  return Tensor::wrap(table.device(), table.dtype(), table.shape(),
+                      call.workspace + (output - 1) * byte_count(table));
+}
+
 std::int64_t tile_count(const ops::AttentionCall& a, std::int64_t rows) {
   return a.batch * a.kv_heads * ceil_div(packed_rows(a), rows);
 }

@@ -25,6 +25,12 @@ struct RopeTokens {
   std::int64_t sequence_stride = 0;  ///< In the positions.
 };
 
+/// Any output may be an input. So the tables' gradients are summed first, into the workspace as
+/// [2, rows, R], and copied out last.
+std::size_t rope_table_bytes(const experimental::Call& call);
+/// Of the call's output 1 or 2, in the workspace.
+Tensor summed_rope_table(const experimental::Call& call, std::size_t output);
+
 /// The query rows that share a key head.
 inline std::int64_t packed_rows(const ops::AttentionCall& a) {
   return a.queries * (a.heads / a.kv_heads);

@@ -23,37 +23,45 @@ void rotate(const Call& call) {
   shader.integer("interleaved", rope.interleaved ? 1 : 0).cover(rows.count() * row_items);
 }
 
-/// The gradient may also be asked for those of the tables.
-void run(const Call& call) {
-  rotate(call);
+void sum_tables(const Call& call) {
   const ops::RopeCall rope(call);
-  if (call.outputs.size() == 1 || rope.cos.numel() == 0) return;
   const gpu::RopeTokens tokens(call);
   Shader shader(call, "rope_tables.comp",
                 {.in_f64 = rope.x.dtype() == DType::f64, .any_dtypes = true});
-  shader.writes("DCOS", call.output(1)).writes("DSIN", call.output(2));
+  shader.writes("DCOS", gpu::summed_rope_table(call, 1));
+  shader.writes("DSIN", gpu::summed_rope_table(call, 2));
   shader.reads("G", call.input(0)).reads("X", call.input(1)).reads("POSITIONS", rope.positions);
   shader.walk(tokens.rows).index("sequences", tokens.sequences).index("heads", tokens.heads);
   shader.index("steps", tokens.steps).index("sequence_stride", tokens.sequence_stride);
-  shader.index("dcos_stride", call.output(1).strides()[0]);
-  shader.index("dsin_stride", call.output(2).strides()[0]);
   shader.index("table_rows", rope.cos.shape()[0]).index("pairs", rope.cos.shape()[1] / 2);
   shader.integer("interleaved", rope.interleaved ? 1 : 0).cover(rope.cos.numel() / 2);
+}
+
+void run_backward(const Call& call) {
+  const bool with_tables = gpu::rope_table_bytes(call) != 0;
+  if (with_tables) sum_tables(call);
+  rotate(call);
+  for (std::size_t i = 1; with_tables && i < 3; ++i) {
+    dispatch_cast(call, call.output(i), gpu::summed_rope_table(call, i));
+  }
 }
 
 }  // namespace
 
 void add_rope_rows(Table& table) {
-  for (const char* op : {"rope", "rope_backward"}) {
-    add_rows(table, {.op = op,
-                     .backend = Backend::vulkan,
-                     .name = "thread_per_pair",
-                     .guarantee = kExacting,
-                     .layouts = Layouts::rows,
-                     .efficiency = {0.5, 0.6},
-                     .supports = needs_f64,
-                     .run = run});
-  }
+  experimental::Kernel row{.op = "rope",
+                           .backend = Backend::vulkan,
+                           .name = "thread_per_pair",
+                           .guarantee = kExacting,
+                           .layouts = Layouts::rows,
+                           .efficiency = {0.5, 0.6},
+                           .supports = needs_f64,
+                           .run = rotate};
+  add_rows(table, row);
+  row.op = "rope_backward";
+  row.workspace = gpu::rope_table_bytes;
+  row.run = run_backward;
+  add_rows(table, row);
 }
 
 }  // namespace stoker::vulkan

@@ -96,21 +96,24 @@ class RopeBackward : public Rope<T> {
  public:
   explicit RopeBackward(const Call& call) : Rope<T>(call), call_(call), rope_(call) {}
 
+  /// Any output may be an input, so the tables' gradients are summed first and written last.
   void run() const {
-    Rope<T>::run();
-    if (call_.outputs.size() == 1) return;
     for (std::int64_t token = 0; token < tokens_; ++token) {
       rows_[token] = table_row(rope_, token / length_, token % length_);
     }
-    parallel_for_each(this->threads(), rope_.cos.shape()[0], 16,
+    parallel_for_each(this->threads(), table_rows_, 16,
                       [&](std::int64_t row, int worker) { sum_row(row, buffers_[worker]); });
+    Rope<T>::run();
+    for (std::int64_t i = 0; i < 2 * table_rows_; ++i) {
+      write(sums_ + i * rotated_, Lines(call_.output(1 + i % 2), -1)[i / 2], rotated_);
+    }
   }
 
  private:
   void sum_row(std::int64_t row, T* buffers) const {
-    T* dcos = buffers;
-    T* dsin = buffers + rotated_;
-    std::fill_n(buffers, 2 * rotated_, 0);
+    T* dcos = sums_ + 2 * row * rotated_;
+    T* dsin = dcos + rotated_;
+    std::fill_n(dcos, 2 * rotated_, 0);
     const Lines g_rows(call_.input(0), -1);
     const Lines x_rows(call_.input(1), -1);
     for (std::int64_t token = 0; token < tokens_; ++token) {
@@ -118,8 +121,8 @@ class RopeBackward : public Rope<T> {
       const std::int64_t heads = g_rows.count() / tokens_;
       for (std::int64_t head = 0; head < heads; ++head) {
         const std::int64_t line = (token / length_ * heads + head) * length_ + token % length_;
-        const T* g = read(g_rows[line], rotated_, buffers + 2 * rotated_);
-        const T* x = read(x_rows[line], rotated_, buffers + 3 * rotated_);
+        const T* g = read(g_rows[line], rotated_, buffers);
+        const T* x = read(x_rows[line], rotated_, buffers + rotated_);
         for_each_pair(rope_, [&](std::int64_t i, std::int64_t j) {
           dcos[i] += g[i] * x[i];
           dcos[j] += g[j] * x[j];
@@ -128,17 +131,18 @@ class RopeBackward : public Rope<T> {
         });
       }
     }
-    write(dcos, Lines(call_.output(1), -1)[row], rotated_);
-    write(dsin, Lines(call_.output(2), -1)[row], rotated_);
   }
 
   const Call& call_;
   ops::RopeCall rope_;
   std::int64_t rotated_ = rope_.cos.shape()[1];
   std::int64_t length_ = rope_.x.shape()[-2];
-  std::int64_t tokens_ = rope_.sequences() * length_;
+  // Both are 0 where only dx is asked for.
+  std::int64_t table_rows_ = call_.outputs.size() == 1 ? 0 : rope_.cos.shape()[0];
+  std::int64_t tokens_ = table_rows_ == 0 ? 0 : rope_.sequences() * length_;
+  T* sums_ = this->template reserve<T>(2 * table_rows_ * rotated_);
   std::int64_t* rows_ = this->template reserve<std::int64_t>(tokens_);
-  PerWorker<T> buffers_ = this->template reserve_per_worker<T>(4 * rotated_);
+  PerWorker<T> buffers_ = this->template reserve_per_worker<T>(2 * rotated_);
 };
 
 }  // namespace

@@ -70,12 +70,11 @@ struct GradientTiles {
 
 /// For the gradients of rope's tables.
 struct RopeTableArguments {
-  void* dcos;
-  void* dsin;
+  void* sums;  ///< dcos, then dsin.
   const void* g;
   const void* x;
   Scalars positions;
-  Index dcos_stride, dsin_stride, sequence_stride;
+  Index sequence_stride;
   Index sequences, heads, steps;
   Index table_rows;
   Index pairs;

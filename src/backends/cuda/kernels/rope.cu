@@ -66,8 +66,8 @@ void rope_tables(const RopeTableArguments& args) {
         }
       }
     }
-    Table* dcos = typed<Table>(args.dcos, row * args.dcos_stride);
-    Table* dsin = typed<Table>(args.dsin, row * args.dsin_stride);
+    Table* dcos = typed<Table>(args.sums, row * 2 * args.pairs);
+    Table* dsin = dcos + args.table_rows * 2 * args.pairs;
     dcos[i] = narrow<Table>(sums[0]);
     dcos[j] = narrow<Table>(sums[1]);
     dsin[i] = narrow<Table>(sums[2]);

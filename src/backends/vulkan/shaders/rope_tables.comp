@@ -31,8 +31,8 @@ void main() {
 #endif
     }
   }
-  store(DCOS, row * args.dcos_stride + i, sums.x);
-  store(DCOS, row * args.dcos_stride + j, sums.y);
-  store(DSIN, row * args.dsin_stride + i, -sums.z);
-  store(DSIN, row * args.dsin_stride + j, sums.w);
+  store(DCOS, row * 2 * args.pairs + i, sums.x);
+  store(DCOS, row * 2 * args.pairs + j, sums.y);
+  store(DSIN, row * 2 * args.pairs + i, -sums.z);
+  store(DSIN, row * 2 * args.pairs + j, sums.w);
 }
