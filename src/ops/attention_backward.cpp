@@ -97,7 +97,8 @@ Samples general_samples(const Signature& t) {
   Samples samples{
       with_results(attention_sample(t, {1, 2, 1, 70, 170, 64, 64}, {.causal = true})),
       attention_sample(t, {1, 2, 1, 66, 134, 128, 128}, {.causal = true}),
-      with_results(attention_sample(t, {2, 6, 2, 5, 150, 72, 40}, {.window_left = 9})),
+      with_results(
+          attention_sample(t, {2, 6, 2, 5, 150, 72, 40}, {.window_left = 50, .kv_len = 120})),
       attention_sample(t, {2, 3, 3, 9, 21, 7, 11},
                        {.scale = 0.3, .window_right = 2, .q_offset = -4}),
       with_results(
@@ -108,6 +109,7 @@ Samples general_samples(const Signature& t) {
       attention_sample(t, {1, 1, 1, 5, 9, 192, 136}, {.kv_len = 8}),
       attention_sample(t, {1, 2, 1, 3, 0, 8, 8}, {}),
       attention_sample(t, {1, 2, 1, 0, 5, 8, 8}, {}),
+      with_results(attention_sample(t, {1, 1, 1, 40, 40, 64, 64}, {.causal = true})),
       attention_sample(t, {1, 1, 1, 20, 20, 64, 64}, {.causal = true}),
   };
   std::ranges::transform(samples, samples.begin(), gradient_of);

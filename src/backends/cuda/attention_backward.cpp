@@ -78,10 +78,13 @@ void run_matrices(const Call& call, bool by_groups) {
   for (const bool owns_keys : {false, true}) {
     const Index tiles = ceil_div(owns_keys ? a.capacity : packed_rows(a), GradientTiles::kOwned);
     if (tiles == 0) continue;
+    // Only these sums leave registers for a second block, which runs while the first waits.
+    const bool is_light = by_groups && !owns_keys && sizes.width == 64 && !gpu::is_biased(a);
     launch(call,
            program("attention_backward_mma.cu", "attention_backward_mma", a.q.dtype(), sizes.width,
                    owns_keys, gpu::is_biased(a), by_groups),
-           {a.batch * a.kv_heads * tiles, 256, 1, static_cast<std::size_t>(sizes.shared_bytes())},
+           {a.batch * a.kv_heads * tiles, 256, 1, static_cast<std::size_t>(sizes.shared_bytes()),
+            is_light ? 2 : 1},
            arguments_of(call, a, owns_keys, tiles, 1));
   }
 }

@@ -59,13 +59,14 @@ void bind_rows(Shader& shader, const Call& call, const AttentionCall& a, const P
 Shader gradient_shader(const Call& call, std::string_view file, const Pass& pass) {
   const AttentionCall a(call);
   const bool in_f64 = a.q.dtype() == DType::f64;
-  const bool aligned = !in_f64 && gpu::gradients_aligned(call, 4);
-  Shader shader(call, file,
-                {.threads = static_cast<int>(pass.threads),
-                 .in_f64 = in_f64,
-                 .any_dtypes = !aligned || gpu_of(call).adapter.info.software});
+  // A software driver gains more by compiling less than it loses on the general path.
+  const bool aligned =
+      !in_f64 && !gpu_of(call).adapter.info.software && gpu::gradients_aligned(call, 4);
+  Shader shader(
+      call, file,
+      {.threads = static_cast<int>(pass.threads), .in_f64 = in_f64, .any_dtypes = !aligned});
   shader.define("OWNS_KEYS", pass.owns_keys).define("ALIGNED", aligned);
-  shader.define("SOFTCAP", a.softcap > 0).define("OFFSET_GIVEN", a.q_offset.has_value());
+  shader.define("SOFTCAP", a.softcap > 0).define("OFFSET_GIVEN", "args.offset_given");
   bind_rows(shader, call, a, pass);
   shader.reads("SLOPES", a.slopes).reads("MASK", a.mask).reads("LENGTHS", a.kv_lens);
   if (a.mask.defined()) shader.indices("mask_strides", a.mask_strides());
@@ -80,6 +81,7 @@ Shader gradient_shader(const Call& call, std::string_view file, const Pass& pass
                                     {"capacity", a.capacity},
                                     {"kv_len", a.kv_len},
                                     {"q_offset", a.q_offset.value_or(0)},
+                                    {"offset_given", a.q_offset ? 1 : 0},
                                     {"left", std::min(a.left, 4 * kFarthest)},
                                     {"right", std::min(a.right, 4 * kFarthest)},
                                     {"depth", a.depth},

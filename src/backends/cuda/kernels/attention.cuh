@@ -133,6 +133,11 @@ struct Biases {
   /// From the scaled product, for a key in the window.
   W apply(const AttentionArguments& args, W score, Index key) const {
     if (args.softcap > 0) score = W(args.softcap) * tanh(score / W(args.softcap));
+    return add(args, score, key);
+  }
+
+  /// The part of that which follows the softcap.
+  W add(const AttentionArguments& args, W score, Index key) const {
     score = fma(-slope, W(abs(position - key)), score);
     const Scalars& mask = args.mask;
     if (!mask.data) return score;

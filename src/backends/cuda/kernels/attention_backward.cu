@@ -39,8 +39,9 @@ class PlainGradients {
 #pragma unroll
     for (int e = 0; e < (1 + kOwnsKeys) * kBlocks * 4; ++e) {
       const bool values = e >= kBlocks * 4;
-      lines_.write_gradient(values, owned(e % 4), column(e / 4 % kBlocks),
-                            sums_[values][e / 4 % kBlocks][e % 4]);
+      const int block = e / 4 % kBlocks;
+      lines_.template gradient<4>(values, owned(e % 4))
+          .write(column(block), lines_.finished(values, sums_[values][block][e % 4]));
     }
   }
 
@@ -85,8 +86,11 @@ class PlainGradients {
     }
   }
 
-  W score_at(int first_met, int j, int i) const {
-    return lines_.score(scores_[j][i], owned(i), windows_[i], first_met + 4 * own_run() + j);
+  Score<W> score_at(int first_met, int j, int i) const {
+    const int met = first_met + 4 * own_run() + j;
+    if (!windows_[i].holds(met)) return {};
+    if (lines_.is_biased()) return Lines::biased_score(lines_, scores_[j][i], owned(i), met);
+    return {lines_.scaled(scores_[j][i])};
   }
 
   void read_statistics(int first_row) {
@@ -105,7 +109,11 @@ class PlainGradients {
     bool coarse = false;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      parts[i] = lines_.template saved_statistics<4>(owned(i), own_run(), kSide);
+      parts[i] = lines_.saved_statistics(owned(i), own_run() == 0);
+#pragma unroll 1
+      for (int column = 4 * own_run(); column < lines_.args.value_depth; column += kTile) {
+        parts[i].weighted += lines_.template saved_product<4>(owned(i), column);
+      }
       coarse = coarse || abs(parts[i].origin()) > kLargestLse;
     }
     return !__syncthreads_or(coarse);
@@ -121,7 +129,7 @@ class PlainGradients {
         multiply_lines(true, base, gradients_);
 #pragma unroll
         for (int e = 0; e < 16; ++e) {
-          const W score = score_at(base, e / 4, e % 4);
+          const W score = score_at(base, e / 4, e % 4).value;
           if (score != -infinity()) parts[e % 4].absorb({score, 1, gradients_[e / 4][e % 4]});
         }
       }
@@ -144,10 +152,9 @@ class PlainGradients {
       const int j = e / 4;
       const int i = e % 4;
       const int row = kOwnsKeys ? j : i;
-      const W score = score_at(first_met, j, i);
+      const auto [score, slope] = score_at(first_met, j, i);
       const W weight = exp_of(score - origins_[row]) * shares_[row];
-      const W gradient =
-          weight * (gradients_[j][i] - means_[row]) * lines_.cap_slope(scores_[j][i]);
+      const W gradient = weight * (gradients_[j][i] - means_[row]) * slope;
       scores_[j][i] = score == -infinity() ? W(-0.0) : weight;
       gradients_[j][i] = score == -infinity() ? W(-0.0) : gradient;
     }

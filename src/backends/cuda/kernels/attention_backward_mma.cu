@@ -5,108 +5,10 @@
 // huge log-sum-exp. Each of those leaves a sum that is not finite, and the block then starts again
 // on the plain cores.
 #include "backends/cuda/kernels/attention_backward.cu"
+#include "backends/cuda/kernels/attention_products.cuh"
 #include "backends/cuda/kernels/attention_softmax.cuh"
-#include "backends/cuda/kernels/warpgroup.cuh"
 
 namespace stoker::cuda {
-
-/// A tile of kLines is panels of 64 columns, swizzled as in attention_tiles.cuh.
-template <int kLines>
-int offset_in_panels(int line, int run) {
-  return run / 8 * kLines * 128 + line * 128 + (run % 8 ^ line % 8) * 16;
-}
-
-/// The two kinds of product, by single warps. Each is done when it returns.
-template <class Half, int kWidth, int kMet>
-struct WarpProducts {
-  static constexpr int kOwned = GradientTiles::kOwned;
-
-  /// c = the warp's owned lines times the transpose of `met`.
-  static void start_pairs(float (&c)[kMet / 2], const char* owned, const char* met) {
-#pragma unroll
-    for (float& sum : c) sum = 0;
-#pragma unroll
-    for (int run = 0; run < kWidth / 8; run += 2) {
-      const Vector<u32, 4> a = load_matrices<false>(
-          owned + offset_in_panels<kOwned>(16 * warp() + lane() % 16, run % 8 + lane() / 16) +
-          offset_in_panels<kOwned>(0, run / 8 * 8));
-      const char* b =
-          met + offset_in_panels<kMet>(lane() / 16 * 8 + lane() % 8, run % 8 + lane() / 8 % 2);
-#pragma unroll
-      for (int line = 0; line < kMet; line += 16) {
-        add(c + line / 2, a, load_matrices<false>(b + offset_in_panels<kMet>(line, run / 8 * 8)));
-      }
-    }
-  }
-
-  /// c += a times `met`.
-  static void start_sums(float (&c)[kWidth / 2], const Vector<u32, 4> (&a)[kMet / 16],
-                         const char* met) {
-#pragma unroll
-    for (int run = 0; run < kWidth / 8; run += 2) {
-      const char* b = met + offset_in_panels<kMet>(lane() % 16, run % 8 + lane() / 16);
-#pragma unroll
-      for (int line = 0; line < kMet; line += 16) {
-        add(c + 4 * run, a[line / 16],
-            load_matrices<true>(b + offset_in_panels<kMet>(line, run / 8 * 8)));
-      }
-    }
-  }
-
-  static void await_stage() { await_copies(); }
-  template <int kPending, int kCount>
-  static void await(float (&)[kCount]) {}
-
- private:
-  static void add(float* c, const Vector<u32, 4>& a, const Vector<u32, 4>& b) {
-    mma<Half>(*reinterpret_cast<float(*)[4]>(c), a.items, b[0], b[1]);
-    mma<Half>(*reinterpret_cast<float(*)[4]>(c + 4), a.items, b[2], b[3]);
-  }
-};
-
-/// The same by Hopper's warpgroups, which go on while a product runs.
-template <class Half, int kWidth, int kMet>
-struct GroupProducts {
-  static constexpr int kOwnedPanel = GradientTiles::kOwned * 128;
-  static constexpr int kMetPanel = kMet * 128;
-
-  static void start_pairs(float (&c)[kMet / 2], const char* owned, const char* met) {
-    // The shuffle tells the compiler that a warp agrees on this.
-    const u32 group = __shfl_sync(~0U, threadIdx.x / 128, 0);
-    const u64 a = panel_descriptor(shared_address(owned) + group * 64 * 128, kOwnedPanel);
-    const u64 b = panel_descriptor(shared_address(met), kMetPanel);
-    open_products();
-    start_shared_product<Half, false>(c, a, b);
-#pragma unroll
-    for (int step = 1; step < kWidth / 16; ++step) {
-      start_shared_product<Half, true>(c, a + (step / 4 * kOwnedPanel + step % 4 * 32) / 16,
-                                       b + (step / 4 * kMetPanel + step % 4 * 32) / 16);
-    }
-    close_products();
-  }
-
-  static void start_sums(float (&c)[kWidth / 2], Vector<u32, 4> (&a)[kMet / 16], const char* met) {
-    const u64 b = panel_descriptor(shared_address(met), kMetPanel);
-#pragma unroll
-    for (int e = 0; e < kMet / 4; ++e) asm volatile("" : "+r"(a[e / 4][e % 4])::"memory");
-    pin(c);
-    open_products();
-#pragma unroll
-    for (int step = 0; step < kMet / 16; ++step) {
-      start_product<Half, true, true>(c, a[step], b + step * 16 * 128 / 16);
-    }
-    close_products();
-  }
-
-  static void await_stage() {
-    await_copies();
-    show_to_products();
-  }
-  template <int kPending, int kCount>
-  static void await(float (&c)[kCount]) {
-    await_products<kPending>(c);
-  }
-};
 
 /// Rows are padded with zeros to kWidth.
 template <class Half, int kWidth, bool kOwnsKeys, bool kBiased, bool kByGroups>
@@ -122,7 +24,8 @@ class MatrixGradients {
     fetch<kOwnsKeys, kOwned>(owned_, lines_.first);
     fetch_stage(0, begin_);
     if constexpr (!kOwnsKeys) find_statistics();
-    sweep([&](const char* stage, int base) { add_gradients(stage, base); });
+    sweep([&](const char* stage, int base) { add_gradients<false>(stage, base); });
+    add_what_rounding_lost();
     float spoilt = 0;
 #pragma unroll
     for (int e = 0; e < (1 + kOwnsKeys) * kWidth / 2; ++e) {
@@ -206,6 +109,8 @@ class MatrixGradients {
       Products::start_pairs(gradients_, owned_ + kTiles.owned_bytes(), stage + kTiles.met_bytes());
       fetch_stage(turn ^ 1, base + kMet);
       Products::template await<1>(scores_);
+      // No product may run while a function is called.
+      if constexpr (kBiased) Products::template await<0>(gradients_);
       if (!kBiased && (base < inner_begin_ || base + kMet > inner_end_)) hide_outside_windows(base);
       body(stage, base);
     }
@@ -223,19 +128,28 @@ class MatrixGradients {
   }
 
   /// Still to be multiplied by `gain`.
-  float score(int e, int base) const {
-    if constexpr (!kBiased) return scores_[e];
-    const Keys window{window_begins_[half_of(e)], window_ends_[half_of(e)]};
-    return lines_.score(scores_[e], owned(half_of(e)), window, base + column_of(e));
+  Score<float> score(int e, int base) const {
+    if constexpr (kBiased) {
+      const int met = base + column_of(e);
+      if (met < window_begins_[half_of(e)] || met >= window_ends_[half_of(e)]) return {};
+      return Plain::Lines::biased_score(lines_, scores_[e], owned(half_of(e)), met);
+    } else {
+      return {scores_[e]};
+    }
   }
   float gain() const { return kBiased ? 1 : float(lines_.args.scale); }
 
   void find_statistics() {
     RowStatistics<float> parts[2];
-    if (lines_.args.lse.data) {
+    // y has been rounded.
+    if (lines_.args.lse.data && lines_.first >= lines_.sharp_rows()) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        parts[half] = lines_.template saved_statistics<8>(owned(half), lane() % 4, 4);
+        parts[half] = lines_.saved_statistics(owned(half), lane() % 4 == 0);
+#pragma unroll
+        for (int d = 0; d < kWidth; d += 32) {
+          parts[half].weighted += lines_.template saved_product<8>(owned(half), d + lane() % 4 * 8);
+        }
       }
     } else {
       sweep([&](const char*, int base) { absorb_scores(parts, base); });
@@ -255,7 +169,7 @@ class MatrixGradients {
     float weights[kPairs];
 #pragma unroll
     for (int e = 0; e < kPairs; ++e) {
-      weights[e] = __fmul_rn(score(e, base), gain());
+      weights[e] = __fmul_rn(score(e, base).value, gain());
       fresh[half_of(e)].largest = fmaxf(fresh[half_of(e)].largest, weights[e]);
     }
 #pragma unroll
@@ -281,7 +195,16 @@ class MatrixGradients {
     }
   }
 
+  /// As halves, or with `kRest` what those leave out.
+  template <bool kRest>
+  static u32 term(float low, float high) {
+    const u32 pair = pack_halves<Half>(low, high);
+    const Vector<float, 2> rounded = widen(bit_cast<Vector<Half, 2>>(pair));
+    return kRest ? pack_halves<Half>(low - rounded[0], high - rounded[1]) : pair;
+  }
+
   /// The weights are made while dP is, and dS while the weights are used.
+  template <bool kRest>
   void add_gradients(const char* stage, int base) {
     Vector<u32, 4> p[kMet / 16];
     Vector<u32, 4> ds[kMet / 16];
@@ -292,31 +215,41 @@ class MatrixGradients {
       float pair[2];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        pair[i] = power_of_two(fmaf(score(e + i, base), gain() * kBitsPerNat, -log_sums[i]));
-        weights[e + i] = kBiased ? pair[i] * lines_.cap_slope(scores_[e + i]) : pair[i];
+        const auto [value, slope] = score(e + i, base);
+        pair[i] = power_of_two(fmaf(value, gain() * kBitsPerNat, -log_sums[i]));
+        weights[e + i] = pair[i] * slope;
       }
-      p[e / 8][e % 8 / 2] = pack_halves<Half>(pair[0], pair[1]);
+      p[e / 8][e % 8 / 2] = term<kRest>(pair[0], pair[1]);
     }
     if constexpr (kOwnsKeys) Products::start_sums(sums_[1], p, stage + kTiles.met_bytes());
     Products::template await<kOwnsKeys ? 1 : 0>(gradients_);
 #pragma unroll
     for (int e = 0; e < kPairs; e += 2) {
       const Vector<float, 2> means = statistics(kMeans, stage, e);
-      ds[e / 8][e % 8 / 2] = pack_halves<Half>(weights[e] * (gradients_[e] - means[0]),
-                                               weights[e + 1] * (gradients_[e + 1] - means[1]));
+      ds[e / 8][e % 8 / 2] = term<kRest>(weights[e] * (gradients_[e] - means[0]),
+                                         weights[e + 1] * (gradients_[e + 1] - means[1]));
     }
     Products::start_sums(sums_[0], ds, stage);
 #pragma unroll
     for (auto& sums : sums_) Products::template await<0>(sums);
   }
 
+  void add_what_rounding_lost() {
+    const int sharp = lines_.sharp_rows();
+    end_ = kOwnsKeys ? min(end_, sharp) : lines_.first < sharp ? end_ : 0;
+    fetch_stage(0, begin_);
+    sweep([&](const char* stage, int base) { add_gradients<true>(stage, base); });
+  }
+
   void write_gradients() const {
 #pragma unroll
-    for (int which = 0; which <= kOwnsKeys; ++which) {
+    for (int n = 0; n < 2 * (1 + kOwnsKeys); ++n) {
+      const bool values = n >= 2;
+      const auto target = lines_.template gradient<2>(values, owned(n % 2));
 #pragma unroll
-      for (int e = 0; e < kWidth / 2; e += 2) {
-        lines_.template write_gradient<2>(which == 1, owned(half_of(e)), column_of(e),
-                                          {sums_[which][e], sums_[which][e + 1]});
+      for (int e = n % 2 * 2; e < kWidth / 2; e += 4) {
+        const Vector<float, 2> pair{sums_[values][e], sums_[values][e + 1]};
+        target.write(column_of(e), lines_.finished(values, pair));
       }
     }
   }

@@ -48,6 +48,12 @@ RowStatistics<W> merged(const RowStatistics<W>& part) {
           warp_reduce<kLanes>(part.weighted * weight, Sum{})};
 }
 
+template <class W>
+struct Score {
+  W value = -infinity();  ///< Hidden.
+  W slope = 1;            ///< The derivative of the softcap.
+};
+
 /// As a `QueryTile`, it is all the rows of its key head.
 template <class Q, class KV, bool kOwnsKeys, bool kAligned>
 struct OwnedLines : QueryTile {
@@ -72,12 +78,13 @@ struct OwnedLines : QueryTile {
   Keys met_between(int low, int high) const {
     if (low >= live_lines(kOwnsKeys)) return {0, 0};
     if constexpr (!kOwnsKeys) return window(low, high);
-    const auto rows_before = [&](Index place) {
-      return min(max(place - position(0), Index{0}), Index{queries}) * args.group;
-    };
     return {rows_before(low - args.right),
             rows_before(min(Index{high}, length - 1) + args.left + 1)};
   }
+
+  /// Under a causal mask, the first rows see under a sixteenth of the keys. Their weights are so
+  /// much larger than the others' that rounding them would show in the whole result.
+  int sharp_rows() const { return rows_before(length / 16 - args.right); }
 
   /// A row of q or k, or with `values` of g or v. One that is not live has no width.
   template <bool kKey, int kRun>
@@ -90,19 +97,23 @@ struct OwnedLines : QueryTile {
     }
   }
 
-  /// A run of dq or dk before it is scaled, or with `values` of dv.
+  /// A row of dq or dk, or with `values` of dv. One that does not exist has no width.
   template <int kRun>
-  void write_gradient(bool values, int index, int column, Vector<W, kRun> sums) const {
+  auto gradient(bool values, int index) const {
+    const int width = index < (kOwnsKeys ? args.capacity : rows) ? width_of(values) : 0;
+    if constexpr (kOwnsKeys) {
+      return Line<KV, kRun, kAligned>{
+          cached<KV>(values ? backward.dv : backward.dk, {batch, index}), width};
+    } else {
+      return Line<Q, kRun, kAligned>{row_of<Q>(backward.dq, index), width};
+    }
+  }
+  /// What a run of it holds, from the run's sums.
+  template <int kRun>
+  auto finished(bool values, Vector<W, kRun> sums) const {
 #pragma unroll
     for (int i = 0; i < kRun; ++i) sums[i] *= values ? 1 : W(args.scale);
-    if (index >= (kOwnsKeys ? args.capacity : rows)) return;
-    if constexpr (kOwnsKeys) {
-      KV* target = cached<KV>(values ? backward.dv : backward.dk, {batch, index});
-      Line<KV, kRun, kAligned>{target, width_of(values)}.write(column, narrow<KV>(sums));
-    } else {
-      Line<Q, kRun, kAligned>{row_of<Q>(backward.dq, index), args.depth}.write(column,
-                                                                               narrow<Q>(sums));
-    }
+    return narrow<Choose<kOwnsKeys, KV, Q>>(sums);
   }
 
   W* statistic(Plane plane, int row) const {
@@ -116,42 +127,51 @@ struct OwnedLines : QueryTile {
     *statistic(kLogSums, row) = whole.log_sum();
   }
 
-  /// From the forward's results, as one of `parts` parts. The mean of dP is also g times y.
+  /// From the forward's results, for one of the threads that share a row. It has yet to add its
+  /// `saved_product`s, since the mean of dP is also g times y.
+  RowStatistics<W> saved_statistics(int row, bool is_first) const {
+    return {row < rows ? *row_of<float>(args.lse, row) : -infinity(), W(is_first)};
+  }
   template <int kRun>
-  RowStatistics<W> saved_statistics(int row, int part, int parts) const {
-    if (row >= rows) return {};
+  W saved_product(int row, int column) const {
     const auto g = line<false, kRun>(true, row);
-    const Line<Q, kRun, kAligned> y{row_of<Q>(args.out, row), args.value_depth};
-    RowStatistics<W> saved{*row_of<float>(args.lse, row), W(part == 0)};
-    for (int column = part * kRun; column < args.value_depth; column += parts * kRun) {
-      const Vector<W, kRun> a = widen(g.read(column));
-      const Vector<W, kRun> b = widen(y.read(column));
+    const Vector<W, kRun> a = widen(g.read(column));
+    const Vector<W, kRun> b = widen(decltype(g){row_of<Q>(args.out, row), g.width}.read(column));
+    W sum = 0;
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) saved.weighted += a[i] * b[i];
+    for (int i = 0; i < kRun; ++i) sum += a[i] * b[i];
+    return sum;
+  }
+
+  bool is_biased() const { return args.softcap > 0 || args.slopes.data || args.mask.data; }
+
+  /// From the product of an owned line and one in its window. Out of line, since a copy for each of
+  /// a thread's pairs would double the time to compile.
+  static __noinline__ Score<W> biased_score(OwnedLines lines, W product, int owned, int met) {
+    const AttentionArguments& args = lines.args;
+    const Biases<W> biases(lines, kOwnsKeys ? met : owned);
+    W score = lines.scaled(product);
+    W slope = 1;
+    if (args.softcap > 0) {
+      const W capped = tanh(score / W(args.softcap));
+      score = W(args.softcap) * capped;
+      slope -= capped * capped;
     }
-    return saved;
+    return {biases.add(args, score, kOwnsKeys ? owned : met), slope};
   }
 
-  /// Of an owned line, which meets those in `window`, and another. -inf if they are hidden.
-  W score(W product, int owned, const Keys& window, int met) const {
-    if (!window.holds(met)) return -infinity();
-    return Biases<W>(*this, kOwnsKeys ? met : owned)
-        .apply(args, scaled(product), kOwnsKeys ? owned : met);
-  }
-
-  /// The derivative of the softcap.
-  W cap_slope(W product) const {
-    if (!(args.softcap > 0)) return 1;
-    const W capped = tanh(scaled(product) / W(args.softcap));
-    return 1 - capped * capped;
-  }
+  /// Never fused with an addition, so that all kernels find the same bits.
+  float scaled(float product) const { return __fmul_rn(product, float(args.scale)); }
+  double scaled(double product) const { return __dmul_rn(product, args.scale); }
 
   const AttentionBackwardArguments& backward;
   int first;
 
  private:
+  Index rows_before(Index place) const {
+    return min(max(place - position(0), Index{0}), Index{queries}) * args.group;
+  }
   int width_of(bool values) const { return values ? args.value_depth : args.depth; }
-  W scaled(W product) const { return product * W(args.scale); }
 };
 
 }  // namespace stoker::cuda

@@ -27,12 +27,17 @@ void find_lines(uint tile, int lines) {
 
 int live_lines(bool keys) { return keys ? live_keys : rows; }
 
+int rows_before(int position) { return clamp(position - position_of(0), 0, args.queries) * args.group; }
+
+// Under a causal mask, the first rows see under a sixteenth of the keys. Their weights are so much
+// larger than the others' that rounding them would show in the whole result.
+int sharp_rows() { return rows_before(live_keys / 16 - args.right); }
+
 // The lines that any of these owned ones meets: from x up to, but without, y.
 ivec2 met_between(int first, int last) {
   if (first >= live_lines(OWNED)) return ivec2(0);
   if (!OWNED) return window_between(first, last);
-  const ivec2 positions = ivec2(first - args.right, min(last, live_keys - 1) + args.left + 1);
-  return clamp(positions - position_of(0), 0, args.queries) * args.group;
+  return ivec2(rows_before(first - args.right), rows_before(min(last, live_keys - 1) + args.left + 1));
 }
 
 // A row of q or k, or with `values` of g or v. One that is not live has no width.

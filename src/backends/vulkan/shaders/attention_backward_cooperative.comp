@@ -22,6 +22,7 @@ spirv_instruction(id = 124) coopmat<bfloat16_t, gl_ScopeSubgroup, SIDE, SIDE, gl
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BAND_START (int(gl_SubgroupID) * BAND)
 
+const int HALF = HOLDS_BF16 == 1 ? BF16 : F16;
 const int TILE = 64;
 const int BLOCKS = WIDTH / SIDE;
 const int STAGE = 2048 / WIDTH;
@@ -139,18 +140,20 @@ Sums multiply_lines(int which, int first_met) {
   return products;
 }
 
-float16_t half_of(float value) {
+// With `rest`, the half for what the first one left out.
+float16_t half_of(float value, bool rest) {
+  if (rest) value -= widen_halves(narrow_to_half(value, HALF), HALF).x;
   return HOLDS_BF16 == 0 ? float16_t(value) : unpackFloat2x16(rounded_to_bf16(value)).y;
 }
 
 // Adds `factors` times the lines that are met to dq or dk, or to dv.
-void add_lines(int which, int first_met, Sums factors) {
+void add_lines(int which, int first_met, Sums factors, bool rest) {
   Left a;
 #if SAME_LAYOUT
-  EACH(i, where.length()) a[i] = half_of(factors[i]);
+  EACH(i, where.length()) a[i] = half_of(factors[i], rest);
 #else
   subgroupBarrier();
-  EACH(i, where.length()) terms[owned_at(i) * TERM_PITCH + met_at(i) / 4][met_at(i) % 4] = half_of(factors[i]);
+  EACH(i, where.length()) terms[owned_at(i) * TERM_PITCH + met_at(i) / 4][met_at(i) % 4] = half_of(factors[i], rest);
   subgroupBarrier();
   coopMatLoad(a, terms, BAND_START * TERM_PITCH, TERM_PITCH, BY_ROWS);
 #endif
@@ -162,7 +165,7 @@ void add_lines(int which, int first_met, Sums factors) {
 }
 
 // Of SIDE lines of the stage that begins at `base`.
-void add_gradients(int base, int first_met, bool at_edge) {
+void add_gradients(int base, int first_met, bool at_edge, bool rest) {
   const Sums products = multiply_lines(0, first_met);
   Sums gradients = multiply_lines(1, first_met);
   Sums weights = products * args.scale;
@@ -178,31 +181,44 @@ void add_gradients(int base, int first_met, bool at_edge) {
     weights[i] = exp2(weights[i] * BITS_PER_NAT - log_sums[i]);
     gradients[i] = weights[i] * (gradients[i] - means[i]) * cap_slope(products[i]);
   }
-  add_lines(0, first_met, gradients);
+  add_lines(0, first_met, gradients, rest);
 #if OWNS_KEYS
-  add_lines(1, first_met, weights);
+  add_lines(1, first_met, weights, rest);
 #endif
 }
 
-void write_gradients() {
-  barrier();
-  EACH(b, (1 + OWNS_KEYS) * BLOCKS) {
-    subgroupBarrier();
-    coopMatStore(sums[b], lines, BAND_START * SIDE / 4, SIDE / 4, BY_ROWS);
-    subgroupBarrier();
-    for (int run = int(gl_SubgroupInvocationID); run < BAND * SIDE / 4; run += SUBGROUP) {
-      const uvec4 bits = lines[BAND_START * SIDE / 4 + run];
-      if (any(equal(bits & 0x7f800000u, uvec4(0x7f800000u)))) atomicOr(spoilt, 1u);
-      const int column = b % BLOCKS * SIDE + run % (SIDE / 4) * 4;
-      write_gradient(b >= BLOCKS, first_line + BAND_START + run / (SIDE / 4), column, uintBitsToFloat(bits));
-    }
+// The first stage must have been fetched.
+void sweep(ivec2 met, bool rest) {
+  // What all the lines of the band meet.
+  const int first = first_line + BAND_START;
+  const ivec2 by_last = met_between(first + BAND - 1, first + BAND - 1);
+  const ivec2 inner = ivec2(by_last.x, min(met_between(first, first).y, by_last.y));
+  FOR_EACH_ROUND(base, met, STAGE) {
+    stage();
+    fetch(MET, base + STAGE);
+    EACH(j, STAGE / SIDE) add_gradients(base, j * SIDE, base < inner.x || base + STAGE > inner.y, rest);
   }
-  barrier();
-  if (THREAD == 0) store_bits(SPOILT, WORKGROUP, spoilt);
+}
+
+void write_block(int b) {
+  subgroupBarrier();
+  coopMatStore(sums[b], lines, BAND_START * SIDE / 4, SIDE / 4, BY_ROWS);
+  subgroupBarrier();
+  for (int run = int(gl_SubgroupInvocationID); run < BAND * SIDE / 4; run += SUBGROUP) {
+    const uvec4 bits = lines[BAND_START * SIDE / 4 + run];
+    if (any(equal(bits & 0x7f800000u, uvec4(0x7f800000u)))) atomicOr(spoilt, 1u);
+    const int column = b % BLOCKS * SIDE + run % (SIDE / 4) * 4;
+    write_gradient(b >= BLOCKS, first_line + BAND_START + run / (SIDE / 4), column, uintBitsToFloat(bits));
+  }
 }
 
 void main() {
   find_lines(WORKGROUP, TILE);
+  // Only the plain shader does without the rounded y.
+  if (!OWNED && first_line < sharp_rows()) {
+    if (THREAD == 0) store_bits(SPOILT, WORKGROUP, 1);
+    return;
+  }
   find_places();
   load_owned();
   const ivec2 met = met_between(first_line, first_line + TILE - 1);
@@ -211,18 +227,13 @@ void main() {
   take_saved_statistics();
 #endif
   EACH(b, (1 + OWNS_KEYS) * BLOCKS) sums[b] = Sums(0.0);
-  // What any line of the band meets, and what all do.
-  const int first = first_line + BAND_START;
-  const ivec2 outer = met_between(first, first + BAND - 1);
-  const ivec2 by_last = met_between(first + BAND - 1, first + BAND - 1);
-  const ivec2 inner = ivec2(by_last.x, min(met_between(first, first).y, by_last.y));
-
-  FOR_EACH_ROUND(base, met, STAGE) {
-    stage();
-    if (base + STAGE < met.y) fetch(MET, base + STAGE);
-    if (base < outer.y && base + STAGE > outer.x) {
-      EACH(j, STAGE / SIDE) add_gradients(base, j * SIDE, base < inner.x || base + STAGE > inner.y);
-    }
-  }
-  write_gradients();
+  sweep(met, false);
+#if OWNS_KEYS
+  fetch(MET, met.x);
+  sweep(ivec2(met.x, min(met.y, sharp_rows())), true);
+#endif
+  barrier();
+  CALL_EACH(write_block, (1 + OWNS_KEYS) * BLOCKS);
+  barrier();
+  if (THREAD == 0) store_bits(SPOILT, WORKGROUP, spoilt);
 }
