@@ -1,7 +1,8 @@
-"""Times attention against PyTorch, side by side.
+"""Times attention and its gradients against PyTorch, side by side.
 
 python bench/attention.py --threads 2
 python bench/attention.py --device cuda --device vulkan
+python bench/attention.py --device cuda --only backward
 """
 
 import argparse
@@ -36,9 +37,11 @@ class Case:
     keys: int
     depth: int
     paged: bool = False
+    backward: bool = False
 
     def __str__(self) -> str:
         kind = "paged decode" if self.paged else "decode" if self.queries == 1 else "prefill"
+        kind = "backward" if self.backward else kind
         heads = f"{self.heads} heads on {self.kv_heads}"
         return f"{kind}, {self.dtype}, {self.batch} x {self.keys} keys, {heads} of {self.depth}"
 
@@ -50,7 +53,8 @@ class Case:
     def rate(self, seconds: float) -> str:
         if self.queries == 1:
             return f"{self.cache_bytes / seconds / 1e9:8.1f} GB/s"
-        flops = 2 * self.batch * self.heads * self.queries * self.keys * self.depth
+        products = 5 if self.backward else 2
+        flops = products * self.batch * self.heads * self.queries * self.keys * self.depth
         return f"{flops / seconds / 1e9:8.0f} GFLOP/s"
 
     def draw(self, device: str) -> list[torch.Tensor]:
@@ -79,6 +83,15 @@ class Case:
 DECODE = [Case("bf16", 1, 32, 8, 1, 32768, 128, paged) for paged in (False, True)]
 CPU_CASES = [Case(dtype, 1, 16, 16, 1024, 1024, 64) for dtype in ("f32", "bf16")] + DECODE
 GPU_CASES = [Case(dtype, 4, 32, 32, 4096, 4096, 128) for dtype in ("bf16", "f16")] + DECODE
+CPU_CASES += [
+    Case("f32", 2, 9, 3, 256, 256, 64, backward=True),
+    Case("f32", 1, 16, 16, 1024, 1024, 64, backward=True),
+]
+GPU_CASES += [
+    Case("bf16", 4, 32, 32, 4096, 4096, 128, backward=True),
+    Case("bf16", 16, 9, 9, 1024, 1024, 64, backward=True),
+    Case("bf16", 16, 9, 3, 1024, 1024, 64, backward=True),
+]
 
 
 def sdpa(backend: SDPBackend, fold: bool, *heads: torch.Tensor) -> torch.Tensor:
@@ -128,6 +141,32 @@ def contenders_of(case: Case, devices: list[str]) -> dict[str, Contender]:
     return contenders
 
 
+def backward_contenders(case: Case, devices: list[str]) -> dict[str, Contender]:
+    """Each has its own forward's output and log-sum-exp."""
+    torch_device = "cpu" if devices == ["cpu"] else "cuda"
+    heads = case.draw(torch_device)
+    g = torch.randn_like(heads[0])
+    leaves = [x.detach().requires_grad_() for x in heads]
+    differentiate = functools.partial(torch.autograd.grad, retain_graph=True)
+    contenders = {}
+    for name, function in peers(case, torch_device):
+        with torch.enable_grad():
+            output = function(*leaves)
+        contenders[name] = peer(differentiate, [(output, leaves, g)], torch_device)
+        expected = differentiate(output, leaves, g)
+    for device in devices:
+        operands = [stoker.tensor(x, device=device) for x in (g, *heads)]
+        y, lse = stoker.ops.attention(*operands[1:], causal=True, return_lse=True)
+        backward = functools.partial(stoker.ops.attention_backward, causal=True, y=y, lse=lse)
+        contenders[f"Stoker {device}"] = ours(backward, [operands], device)
+        # The later half of the last head. Early rows are far larger than its RMS, errors and all.
+        for actual, wanted in zip(backward(*operands), expected, strict=True):
+            rows = actual.reshape((-1, case.depth))
+            late = rows.slice(0, rows.shape[0] - case.keys // 2, rows.shape[0])
+            check(late, wanted[-1, -1, case.keys // 2 :], TOLERANCES[case.dtype])
+    return contenders
+
+
 def report(case: Case, contenders: dict[str, Contender]) -> None:
     seconds = race(contenders, turns=9, seconds_a_turn=0.01)
     best_peer = min(time for name, time in seconds.items() if name.startswith("PyTorch"))
@@ -140,13 +179,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", action="append", choices=["cpu", "cuda", "vulkan"])
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--only", default="", help="the cases whose names hold this text")
     arguments = parser.parse_args()
     devices = arguments.device or ["cpu"]
     if "cpu" in devices and len(devices) > 1:
         parser.error("time the CPU on its own")
     prepare_process(arguments.threads)
     for case in CPU_CASES if devices == ["cpu"] else GPU_CASES:
-        report(case, contenders_of(case, devices))
+        if arguments.only in str(case):
+            report(case, (backward_contenders if case.backward else contenders_of)(case, devices))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@
 #include "stoker/error.hpp"
 #include "stoker/expr.hpp"
 #include "stoker/ops/attention.hpp"
+#include "stoker/ops/attention_backward.hpp"
 #include "stoker/ops/backward.hpp"
 #include "stoker/ops/conv.hpp"
 #include "stoker/ops/conv_scan_backward.hpp"
