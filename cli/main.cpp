@@ -143,7 +143,7 @@ void add_flags(CLI::App& command, FinetuneFlags& flags) {
   const auto count = number_in<std::int64_t>(1);
   const auto count_or_none = number_in<std::int64_t>(0);
   command.add_option("MODEL", flags.source, "A Hugging Face hub name or a folder")->required();
-  command.add_option("--data", options.data, "Text, or JSON Lines with \"text\" or \"messages\"")
+  command.add_option("--data", options.data, R"(Text, or JSON Lines with "text" or "messages")")
       ->type_name("FILE")
       ->required();
   command.add_option("--out", options.out, "The folder to write; a run that it holds is resumed")

@@ -17,6 +17,8 @@ namespace stoker {
 namespace {
 
 constexpr std::int64_t kAlignment = 256;
+/// The least that Vulkan promises of one allocation. Only a larger tensor makes a larger arena.
+constexpr std::int64_t kArenaBytes = std::int64_t{1} << 30;
 
 /// A storage made during the capture, and the steps between which its values matter.
 struct Result {
@@ -24,6 +26,7 @@ struct Result {
   std::size_t first_step = 0;
   std::size_t last_step = 0;
   std::int64_t uses = 0;
+  std::size_t arena = 0;
   ByteRange place = {};
 
   /// Nothing holds it but the steps and this record.
@@ -52,30 +55,39 @@ std::vector<Result> take_results(Recording& recording) {
   return results;
 }
 
-/// Gives each, from the largest down, the lowest place that is free while it lives.
-std::int64_t place_temporaries(std::span<Result> temporaries) {
-  std::ranges::stable_sort(temporaries, std::greater{}, &Result::bytes);
-  std::int64_t total = 0;
-  for (std::size_t i = 0; i < temporaries.size(); ++i) {
-    Result& next = temporaries[i];
-    std::vector<ByteRange> taken;
-    for (const Result& other : temporaries.first(i)) {
-      if (other.first_step <= next.last_step && next.first_step <= other.last_step) {
-        taken.push_back(other.place);
-      }
-    }
-    std::ranges::sort(taken, {}, &ByteRange::begin);
-    next.place = {0, next.bytes()};
-    for (const ByteRange& range : taken) {
-      if (range.overlaps(next.place)) next.place = {range.end, range.end + next.bytes()};
-    }
-    total = std::max(total, next.place.end);
+/// The lowest place in `next`'s arena that none of `placed` takes while it lives.
+ByteRange lowest_free_place(const Result& next, std::span<const Result> placed) {
+  std::vector<ByteRange> taken;
+  for (const Result& other : placed) {
+    const bool meets = other.first_step <= next.last_step && next.first_step <= other.last_step;
+    if (meets && other.arena == next.arena) taken.push_back(other.place);
   }
-  return total;
+  std::ranges::sort(taken, {}, &ByteRange::begin);
+  ByteRange place{0, next.bytes()};
+  for (const ByteRange& range : taken) {
+    if (range.overlaps(place)) place = {range.end, range.end + next.bytes()};
+  }
+  return place;
 }
 
-/// Gives every result its memory, and returns the part that the temporaries share.
-Tensor settle_memory(const Device& device, std::vector<Result> results) {
+/// Gives each, from the largest down, the first place that is free. Returns the arenas' sizes.
+std::vector<std::int64_t> place_temporaries(std::span<Result> temporaries) {
+  std::ranges::stable_sort(temporaries, std::greater{}, &Result::bytes);
+  std::vector<std::int64_t> sizes;
+  for (std::size_t i = 0; i < temporaries.size(); ++i) {
+    Result& next = temporaries[i];
+    for (;; ++next.arena) {
+      if (next.arena == sizes.size()) sizes.push_back(next.bytes());
+      next.place = lowest_free_place(next, temporaries.first(i));
+      if (next.place.end <= std::max(sizes[next.arena], kArenaBytes)) break;
+    }
+    sizes[next.arena] = std::max(sizes[next.arena], next.place.end);
+  }
+  return sizes;
+}
+
+/// Gives every result its memory, and returns the arenas that the temporaries share.
+std::vector<Tensor> settle_memory(const Device& device, std::vector<Result> results) {
   std::vector<Result> temporaries;
   for (Result& result : results) {
     if (!result.temporary()) {
@@ -85,19 +97,23 @@ Tensor settle_memory(const Device& device, std::vector<Result> results) {
       temporaries.push_back(std::move(result));
     }
   }
-  Tensor arena = Tensor::empty(device, DType::u8, {place_temporaries(temporaries)});
+  std::vector<Tensor> arenas;
+  for (const std::int64_t size : place_temporaries(temporaries)) {
+    arenas.push_back(Tensor::empty(device, DType::u8, {size}));
+  }
   for (const Result& result : temporaries) {
-    result.storage->base = static_cast<std::byte*>(arena.data()) + result.place.begin;
+    result.storage->base =
+        static_cast<std::byte*>(arenas[result.arena].data()) + result.place.begin;
     result.storage->awaited_capture = 0;
   }
-  return arena;
+  return arenas;
 }
 
 }  // namespace
 
 struct Plan::State {
   std::deque<Step> steps;
-  Tensor arena;
+  std::vector<Tensor> arenas;
   std::vector<experimental::Launch> launches;
   /// The runs of launches, and the interludes between them.
   std::vector<std::function<void()>> parts;
@@ -116,7 +132,12 @@ void Plan::run() const {
 
 std::size_t Plan::launches() const { return state_ ? state_->launches.size() : 0; }
 
-std::size_t Plan::temporary_bytes() const { return state_ ? byte_count(state_->arena) : 0; }
+std::size_t Plan::temporary_bytes() const {
+  if (!state_) return 0;
+  std::size_t bytes = 0;
+  for (const Tensor& arena : state_->arenas) bytes += byte_count(arena);
+  return bytes;
+}
 
 Plan capture(const Device& device, const std::function<void()>& calls) {
   require(calls != nullptr, "capture needs a function that makes the calls");
@@ -134,7 +155,7 @@ Plan capture(const Device& device, const std::function<void()>& calls) {
     state.steps = std::move(recording.steps);
     interludes = std::move(recording.interludes);
   }
-  state.arena = settle_memory(device, std::move(results));
+  state.arenas = settle_memory(device, std::move(results));
   for (Step& step : state.steps) {
     step.call.workspace = static_cast<std::byte*>(step.tensors.back().data());
     state.launches.push_back({step.kernel, &step.call});

@@ -37,6 +37,22 @@ TEST_P(Capture, RunsAnInterludeBetweenTheCallsAroundIt) {
   EXPECT_EQ(seen, (std::vector<float>{1, 3, 6, 18, 36}));
 }
 
+TEST_P(Capture, HoldsMoreTemporariesThanOneAllocationMay) {
+  constexpr std::int64_t kElements = 200'000'000;
+  const Tensor ends = floats(device(), {3}, {0});
+  const Plan plan = capture(device(), [&] {
+    std::vector<Tensor> parts;
+    for (const int value : {1, 2, 3}) {
+      const Tensor large = Tensor::empty(device(), DType::f32, {kElements});
+      fill(parts.emplace_back(large.slice(0, kElements - 1, kElements)), {value});
+    }
+    concat_into(ends, parts, {0});
+  });
+  plan.run();
+  EXPECT_EQ(plan.temporary_bytes(), 3 * kElements * sizeof(float));
+  EXPECT_EQ(ends.to_vector<float>(), (std::vector<float>{1, 2, 3}));
+}
+
 TEST_P(Capture, GivesTheBitsOfTheSameCallsMadeAtOnce) {
   const Tensor x = random_floats(device(), {5, 64}, 1);
   const Tensor w = random_floats(device(), {64, 64}, 2);
