@@ -23,8 +23,6 @@ import transformers
 from random_model import SHAPES
 from side_by_side import prepare_process
 
-transformers.logging.disable_progress_bar()
-
 LEARNING_RATE = 1e-4
 # Token i is spelled as the character at this code plus i.
 FIRST_CHARACTER = 0x20000

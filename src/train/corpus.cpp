@@ -24,6 +24,12 @@ bool is_named_as_json(const std::string& path) {
   return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
 }
 
+Setting parse_record(std::string_view line, const std::string& place) try {
+  return formats::parse_json(line, place);
+} catch (const Error& error) {
+  fail(error.code(), "{}; JSON Lines has one whole object on each line", error.what());
+}
+
 class CorpusReader {
  public:
   CorpusReader(const std::string& path, const models::Checkpoint& model)
@@ -43,7 +49,7 @@ class CorpusReader {
     if (content.empty()) return;
     if (text_.empty() && content.starts_with("{\"")) is_json_ = true;
     if (is_json_) {
-      add_record(formats::parse_json(line, place));
+      add_record(parse_record(line, place));
     } else {
       text_.append(line).push_back('\n');
     }

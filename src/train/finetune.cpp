@@ -162,13 +162,14 @@ class Run {
   }
 
   void expect_same_on_all_ranks(const std::string& name, const std::string& value) const {
+    if (peers_.ranks() == 1) return;
     const std::string own = fingerprint(value);
     const Tensor all = Tensor::empty(options_.device, DType::u8, {peers_.ranks(), std::ssize(own)});
     peers_.all_gather(all, Tensor::from_host(options_.device, DType::u8, {std::ssize(own)},
                                              std::as_bytes(std::span(own))));
     const std::vector<std::uint8_t> found = all.to_vector<std::uint8_t>();
     require(std::equal(own.begin(), own.end(), found.begin()),
-            "on rank {} the {} is {}, which is not that of rank 0", peers_.rank(), name, value);
+            "rank {} differs from rank 0 in its {}: {}", peers_.rank(), name, value);
   }
 
   /// The host hands out more memory than it has, and ends the process when that is touched.

@@ -210,4 +210,4 @@ def test_ranks_with_other_data_are_refused(job):
     other = job.folder / "other.jsonl"
     other.write_text("\n".join(records()[1:]))
     failed = execute(on_ranks(job.words(), job.words(data=other)), status=1)
-    assert "on rank 1 the data is 589 tokens" in failed.stderr
+    assert "rank 1 differs from rank 0 in its data: 589 tokens" in failed.stderr
