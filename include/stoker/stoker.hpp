@@ -24,4 +24,5 @@
 #include "stoker/ops/sampling.hpp"
 #include "stoker/ops/state_space.hpp"
 #include "stoker/packed_weight.hpp"
+#include "stoker/tape.hpp"
 #include "stoker/tensor.hpp"
