@@ -3,7 +3,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <bit>
 #include <functional>
 #include <new>
 
@@ -69,7 +68,9 @@ PyObject* call_operator(PyObject* self, PyObject* const* values, Py_ssize_t posi
 nb::object make_function(const Operator& op) {
   // Python keeps pointers to both, for as long as the process. It reads the signature up to "--".
   const auto* manual = new std::string(signature_of(op) + "\n--\n\n" + op.summary);
-  auto* definition = new PyMethodDef{op.name.c_str(), std::bit_cast<PyCFunction>(&call_operator),
+  // The flags tell Python the real type. A cast through this one draws no warning.
+  const auto untyped = reinterpret_cast<void (*)()>(&call_operator);
+  auto* definition = new PyMethodDef{op.name.c_str(), reinterpret_cast<PyCFunction>(untyped),
                                      METH_FASTCALL | METH_KEYWORDS, manual->c_str()};
   return nb::steal(
       PyCFunction_NewEx(definition, nb::capsule(&op).ptr(), nb::str("stoker.ops").ptr()));

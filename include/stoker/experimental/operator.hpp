@@ -54,9 +54,11 @@ struct ErrorBound {
 ErrorBound summation_bound(const Signature& dtypes);
 
 enum class Aliasing : std::uint8_t {
-  none,     ///< Kernels never see an output that overlaps an input: such calls go through a copy.
-  exact,    ///< Kernels also take an output that is exactly one of the inputs.
-  updates,  ///< The output is the first input, partly changed. An empty second one changes nothing.
+  none,   ///< Kernels never see an output that overlaps an input: such calls go through a copy.
+  exact,  ///< Kernels also take an output that is exactly one of the inputs.
+  /// The first output is the first input, partly changed, and a later one is the input of its name.
+  /// An empty second input changes nothing.
+  updates,
 };
 
 /// What an elementwise call computes.
