@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/vulkan/band_matrices.hpp"
 #include "backends/vulkan/families.hpp"
-#include "backends/vulkan/shader.hpp"
 
 namespace stoker::vulkan {
 namespace {
@@ -141,8 +141,8 @@ class Cooperative {
       : call_(call),
         a_(call),
         adapter_(gpu_of(call).adapter),
-        offered_(a_.k.dtype() == DType::f16 ? adapter_.f16_matrices : adapter_.bf16_matrices),
-        shape_(offered_.value_or(MatrixShape{16, 16, 16})),
+        matrices_(adapter_, a_.k.dtype()),
+        shape_(matrices_.shape()),
         terms_(a_.q.dtype() == DType::f32 ? 2 : 1),
         depth_(round_up(std::max<Index>(a_.depth, 1), 16)),
         value_depth_(round_up(std::max<Index>(a_.value_depth, 1), 16)),
@@ -151,7 +151,7 @@ class Cooperative {
         cut_(a_, rows_, value_depth_, kWorkgroups * 4 / subgroups_) {}
 
   [[nodiscard]] Decline declines() const {
-    if (!offered_) return "the device has no cooperative matrices of the cache's dtype";
+    if (!matrices_.offered()) return "the device has no cooperative matrices of the cache's dtype";
     if (shape_.columns != shape_.depth || shape_.rows > adapter_.subgroup_size)
       return "the device's cooperative matrices have another shape";
     if (deepest(a_) > 256) return "the head size is above 256";
@@ -163,21 +163,13 @@ class Cooperative {
   [[nodiscard]] std::size_t workspace() const { return sizeof(float) * element_count(cut_.states); }
 
   void run() const {
-    const DType half = a_.k.dtype();
     const int threads = subgroups_ * adapter_.subgroup_size;
     Shader shader = attention_shader(call_, "attention_cooperative.comp", {rows_, threads});
-    shader.extension("GL_KHR_cooperative_matrix").extension("GL_KHR_memory_scope_semantics");
-    shader.extension("GL_KHR_shader_subgroup_vote");
-    shader.extension("GL_EXT_shader_explicit_arithmetic_types_float16");
-    if (half == DType::bf16) shader.extension("GL_EXT_bfloat16");
-    shader.define("HOLDS_BF16", half == DType::bf16);
-    shader.define("SAME_LAYOUT", adapter_.info.description.starts_with("NVIDIA"));
-    shader.define("BAND", shape_.rows).define("SIDE", shape_.columns).define("TERMS", terms_);
+    matrices_.declare(shader);
+    shader.extension("GL_KHR_shader_subgroup_vote").define("TERMS", terms_);
     shader.define("DEPTH", depth_)
         .define("KEYS", keys(threads))
         .define("BIASED", gpu::is_biased(a_));
-    // lavapipe takes a subgroup's barrier for the workgroup's. Its lanes run in step without one.
-    if (adapter_.info.software) shader.define("subgroupBarrier", "subgroupMemoryBarrierShared");
     dispatch_splits(shader, call_, cut_.tiles, cut_.splits, cut_.states);
   }
 
@@ -203,7 +195,7 @@ class Cooperative {
   const Call& call_;
   AttentionCall a_;
   const Adapter& adapter_;
-  const std::optional<MatrixShape>& offered_;
+  BandMatrices matrices_;
   MatrixShape shape_;
   int terms_;
   Index depth_;

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "backends/gpu/attention.hpp"
+#include "backends/vulkan/band_matrices.hpp"
 #include "backends/vulkan/families.hpp"
-#include "backends/vulkan/shader.hpp"
 
 namespace stoker::vulkan {
 namespace {
@@ -128,12 +128,12 @@ class Cooperative {
       : call_(call),
         a_(call),
         adapter_(gpu_of(call).adapter),
-        offered_(a_.k.dtype() == DType::f16 ? adapter_.f16_matrices : adapter_.bf16_matrices),
-        shape_(offered_.value_or(MatrixShape{16, 16, 16})),
+        matrices_(adapter_, a_.k.dtype()),
+        shape_(matrices_.shape()),
         threads_(64 / shape_.rows * adapter_.subgroup_size) {}
 
   [[nodiscard]] Decline declines() const {
-    if (!offered_) return "the device has no cooperative matrices of this dtype";
+    if (!matrices_.offered()) return "the device has no cooperative matrices of this dtype";
     if (shape_.columns != shape_.depth || 16 % shape_.rows != 0 || 16 % shape_.columns != 0 ||
         threads_ < 64 || threads_ > 256) {
       return "the device's cooperative matrices have another shape";
@@ -156,25 +156,18 @@ class Cooperative {
   void dispatch(bool owns_keys) const {
     const gpu::GradientTiling cut(a_, owns_keys);
     if (cut.workgroups == 0) return;
-    const bool in_bf16 = a_.k.dtype() == DType::bf16;
     Shader shader = gradient_shader(call_, "attention_backward_cooperative.comp",
                                     {owns_keys, cut.tiles, threads_, true});
-    shader.extension("GL_KHR_cooperative_matrix").extension("GL_KHR_memory_scope_semantics");
-    shader.extension("GL_EXT_shader_explicit_arithmetic_types_float16");
-    if (in_bf16) shader.extension("GL_EXT_bfloat16");
-    shader.define("HOLDS_BF16", in_bf16).define("BIASED", gpu::is_biased(a_));
-    shader.define("SAME_LAYOUT", adapter_.info.description.starts_with("NVIDIA"));
-    shader.define("BAND", shape_.rows).define("SIDE", shape_.columns);
+    matrices_.declare(shader);
+    shader.define("BIASED", gpu::is_biased(a_));
     shader.define("WIDTH", std::max(a_.depth, a_.value_depth) > 64 ? 128 : 64);
-    // lavapipe takes a subgroup's barrier for the workgroup's. Its lanes run in step without one.
-    if (adapter_.info.software) shader.define("subgroupBarrier", "subgroupMemoryBarrierShared");
     shader.writes("SPOILT", spoilt_flags(call_, cut)).dispatch(cut.workgroups);
   }
 
   const Call& call_;
   AttentionCall a_;
   const Adapter& adapter_;
-  const std::optional<MatrixShape>& offered_;
+  BandMatrices matrices_;
   MatrixShape shape_;
   int threads_;
 };

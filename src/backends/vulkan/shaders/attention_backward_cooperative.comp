@@ -7,18 +7,8 @@
 // in SPOILT, and attention_backward.comp does its tile again. So it does if SAME_LAYOUT, the host's
 // belief that a thread holds the same elements of `Sums` and of `Left`, is wrong.
 #include "attention_backward.glsl"
+#include "band_matrices.glsl"
 
-#define Left coopmat<float16_t, gl_ScopeSubgroup, BAND, SIDE, gl_MatrixUseA>
-#define Right coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB>
-#define Sums coopmat<float, gl_ScopeSubgroup, BAND, SIDE, gl_MatrixUseAccumulator>
-// Until it is multiplied, a bf16 matrix is kept as an f16 one with the same bits.
-#if HOLDS_BF16
-spirv_instruction(id = 124) coopmat<bfloat16_t, gl_ScopeSubgroup, BAND, SIDE, gl_MatrixUseA> as_left(Left bits);
-spirv_instruction(id = 124) coopmat<bfloat16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB> as_right(Right bits);
-#define MULTIPLY_ADD(a, b, c) coopMatMulAdd(as_left(a), as_right(b), c)
-#else
-#define MULTIPLY_ADD coopMatMulAdd
-#endif
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BAND_START (int(gl_SubgroupID) * BAND)
 

@@ -9,18 +9,8 @@
 // SAME_LAYOUT the host expects a thread to hold the same elements of `Sums` and of `Left`, which spares
 // the weights a trip through shared memory. Should that be wrong, the rows are summed again, slowly.
 #include "attention_splits.glsl"
+#include "band_matrices.glsl"
 
-#define Left coopmat<float16_t, gl_ScopeSubgroup, BAND, SIDE, gl_MatrixUseA>
-#define Right coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB>
-#define Sums coopmat<float, gl_ScopeSubgroup, BAND, SIDE, gl_MatrixUseAccumulator>
-// Until it is multiplied, a bf16 matrix is kept as an f16 one with the same bits.
-#if HOLDS_BF16
-spirv_instruction(id = 124) coopmat<bfloat16_t, gl_ScopeSubgroup, BAND, SIDE, gl_MatrixUseA> as_left(Left bits);
-spirv_instruction(id = 124) coopmat<bfloat16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB> as_right(Right bits);
-#define MULTIPLY_ADD(a, b, c) coopMatMulAdd(as_left(a), as_right(b), c)
-#else
-#define MULTIPLY_ADD coopMatMulAdd
-#endif
 #define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
 
 const int SUBGROUPS = THREADS / SUBGROUP;
