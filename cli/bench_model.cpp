@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
-#include <random>
 
 #include "commands.hpp"
 #include "progress.hpp"
 #include "report.hpp"
 #include "resolve.hpp"
 #include "timing.hpp"
+#include "trace.hpp"
 
 namespace stoker::cli {
 namespace {
@@ -30,14 +30,6 @@ Model load_for_timing(const BenchModelFlags& flags) {
     settings.kv_dtype = DType::f16;
   }
   return load_model(settings);
-}
-
-std::vector<Token> random_tokens(const Model& model, std::int64_t count) {
-  std::minstd_rand random;
-  std::uniform_int_distribution<Token> draw(0, static_cast<Token>(model.info().vocabulary - 1));
-  std::vector<Token> tokens(static_cast<std::size_t>(count));
-  for (Token& token : tokens) token = draw(random);
-  return tokens;
 }
 
 /// Feeds an empty cache `step` tokens at a time and waits for each step. Gives the last logits.
@@ -145,6 +137,13 @@ void bench_model(const BenchModelFlags& flags, Output output) {
   } else {
     print_text(flags, model, prefill, decode);
   }
+  if (!flags.trace) return;
+  // Last, so that measuring the ceilings does not count towards the peak memory.
+  write_trace(*flags.trace, model.device(), [&] {
+    feed_in_steps(model, random_tokens(model, flags.prompt),
+                  static_cast<std::size_t>(flags.prompt));
+    feed_in_steps(model, random_tokens(model, flags.generate), 1);
+  });
 }
 
 }  // namespace stoker::cli

@@ -15,12 +15,9 @@ namespace stoker::cli {
 namespace {
 
 using experimental::Operator;
-using experimental::Sample;
-using experimental::Signature;
 
 struct Case {
   Workload workload;
-  Signature dtypes;
   std::string description;
 
   Timing timing = {};
@@ -28,28 +25,6 @@ struct Case {
   double compute_share = 0;
   std::string why_skipped = {};
 };
-
-/// Only a matrix can be packed.
-bool has_packable_weight(const Operator& op, const Sample& sample) {
-  for (std::size_t i = 0; i < sample.inputs.size(); ++i) {
-    if (op.input(i).packable && sample.inputs[i].shape.size() == 2) return true;
-  }
-  return false;
-}
-
-/// The record's benchmarks for each signature, with weights plain and packed.
-void add_cases(std::vector<Case>& cases, const Operator& op, const BenchOpsFlags& flags) {
-  for (const Signature& dtypes : op.signatures) {
-    if (flags.dtype && dtypes.front() != *flags.dtype) continue;
-    for (const Sample& sample : op.benchmarks(dtypes)) {
-      const std::string description = experimental::describe(op, sample);
-      cases.push_back({{&op, sample, false, flags.contract}, dtypes, description});
-      if (has_packable_weight(op, sample)) {
-        cases.push_back({{&op, sample, true, flags.contract}, dtypes, description + "; packed"});
-      }
-    }
-  }
-}
 
 void time_case(Case& entry, const Device& device, Ceilings& ceilings) {
   try {
@@ -61,7 +36,7 @@ void time_case(Case& entry, const Device& device, Ceilings& ceilings) {
   }
   const auto& [kernel, cost, seconds] = entry.timing;
   entry.memory_share = cost.bytes / seconds / ceilings.bytes_per_second();
-  entry.compute_share = cost.flops / seconds / ceilings.flops_per_second(entry.dtypes);
+  entry.compute_share = cost.flops / seconds / ceilings.flops_per_second(entry.workload.dtypes);
 }
 
 Json to_json(const Case& entry) {
@@ -130,7 +105,10 @@ void time_cases(std::vector<Case>& cases, const Device& device, Ceilings& ceilin
 void bench_ops(const BenchOpsFlags& flags, Output output) {
   std::vector<Case> cases;
   for (const Operator* op : find_operators(flags.op)) {
-    if (op->benchmarks) add_cases(cases, *op, flags);
+    for (const Workload& workload : benchmarks_of(*op, flags.dtype, flags.contract)) {
+      cases.push_back({workload, experimental::describe(*op, workload.sample) +
+                                     (workload.packed ? "; packed" : "")});
+    }
   }
   if (cases.empty()) throw UsageError("no benchmark has that operator and dtype");
 

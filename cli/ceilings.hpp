@@ -15,8 +15,8 @@ class Ceilings {
   /// Of a large copy, counting the bytes read and the bytes written.
   [[nodiscard]] double bytes_per_second() const { return bytes_per_second_; }
 
-  /// Of a large matmul in the float type that suits the narrowest of `dtypes`: f64, f32, or for
-  /// 16 bits and less, the fastest of f32, f16 and bf16.
+  /// Of a large matmul in the type that suits the narrowest of `dtypes`: f64, f32, for 16 bits the
+  /// fastest of f32, f16 and bf16, and for bytes the fastest of those and i8.
   double flops_per_second(const experimental::Signature& dtypes);
 
   [[nodiscard]] const std::map<DType, double>& matmul_rates() const { return matmul_rates_; }

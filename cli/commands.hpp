@@ -5,6 +5,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "stoker/contract.hpp"
 #include "stoker/finetune.hpp"
@@ -40,6 +41,7 @@ struct RunFlags {
   std::string prompt;
   bool raw = false;
   GenerateOptions generate = {.max_tokens = 256};
+  std::optional<std::string> trace;
 };
 
 struct QuantizeFlags {
@@ -59,6 +61,21 @@ struct OpsFlags {
   std::optional<std::string> device;
 };
 
+struct ExplainFlags {
+  std::string op;
+  std::vector<std::string> arguments;
+  DeviceFlags device;
+  Contract contract;
+};
+
+struct TuneFlags {
+  ModelFlags model;  ///< Without a source, the operators' benchmarks are tuned.
+  std::optional<std::string> op;
+  std::optional<std::string> out;
+  std::vector<std::int64_t> prompts = {512};
+  double seconds = 90;
+};
+
 struct VerifyFlags {
   std::optional<std::string> op;
   DeviceFlags device;
@@ -76,6 +93,7 @@ struct BenchModelFlags {
   std::int64_t prompt = 512;
   std::int64_t generate = 128;
   int repetitions = 5;
+  std::optional<std::string> trace;
 };
 
 void run(const RunFlags& flags, Output output);
@@ -83,6 +101,8 @@ void quantize(const QuantizeFlags& flags, Output output);
 void finetune(const FinetuneFlags& flags, Output output);
 void list_devices(Output output);
 void list_ops(const OpsFlags& flags, Output output);
+void explain(const ExplainFlags& flags, Output output);
+void tune(const TuneFlags& flags, Output output);
 void verify(const VerifyFlags& flags, Output output);
 void bench_ops(const BenchOpsFlags& flags, Output output);
 void bench_model(const BenchModelFlags& flags, Output output);

@@ -92,6 +92,11 @@ void add_model_argument(CLI::App& command, std::string& source) {
       ->required();
 }
 
+void add_trace_flag(CLI::App& command, std::optional<std::string>& path) {
+  command.add_option("--trace", path, "Write the time of each kernel, as JSON that Perfetto opens")
+      ->type_name("FILE");
+}
+
 void add_model_flags(CLI::App& command, ModelFlags& flags) {
   add_model_argument(command, flags.source);
   add_device_flags(command, flags.device);
@@ -122,6 +127,7 @@ void add_flags(CLI::App& command, RunFlags& flags) {
   add_number(command, "--top-p", options.top_p, number_in(0.0, 1.0),
              "Draw from the fewest tokens whose probability reaches this");
   add_number(command, "--seed", options.seed, number_in<std::uint64_t>(0), "Seeds the draws");
+  add_trace_flag(command, flags.trace);
 }
 
 void add_flags(CLI::App& command, QuantizeFlags& flags) {
@@ -179,6 +185,42 @@ void add_flags(CLI::App& command, OpsFlags& flags) {
       ->type_name("NAME");
 }
 
+void add_flags(CLI::App& command, ExplainFlags& flags) {
+  command.add_option("OP", flags.op, "The operator")->required();
+  command
+      .add_option("ARGUMENTS", flags.arguments,
+                  "Inputs such as bf16:512x4096, q4_k:4096x4096:packed or f32:8x64:transposed, "
+                  "then any others and the options as NAME=VALUE")
+      ->required();
+  add_device_flags(command, flags.device);
+  add_contract_flags(command, flags.contract);
+}
+
+void add_flags(CLI::App& command, TuneFlags& flags) {
+  add_model_flags(command, flags.model);
+  CLI::Option* model = command.get_option("MODEL")->required(false);
+  command.add_option("--op", flags.op, "Without a model: only this operator's benchmarks")
+      ->type_name("NAME")
+      ->excludes(model);
+  const auto store_prompts = [&flags](const std::vector<std::string>& lengths) {
+    flags.prompts.clear();
+    for (const std::string& length : lengths) {
+      flags.prompts.push_back(number_in<std::int64_t>(1)(length));
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--prompt", store_prompts, "The lengths of prompt to tune for, with commas between them")
+      ->type_name("N")
+      ->default_str("512")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->needs(model);
+  add_number(command, "--seconds", flags.seconds, number_in(0.0), "The time to aim for");
+  command.add_option("--out", flags.out, "The profile to add to, if not the one in use")
+      ->type_name("FILE");
+}
+
 void add_flags(CLI::App& command, VerifyFlags& flags) {
   add_op_argument(command, flags.op);
   add_device_flags(command, flags.device);
@@ -199,6 +241,7 @@ void add_flags(CLI::App& command, BenchModelFlags& flags) {
              "Tokens to decode, from an empty cache; 0 leaves decode out");
   add_number(command, "--repetitions", flags.repetitions, number_in(1),
              "Timings of each, of which the median is reported");
+  add_trace_flag(command, flags.trace);
 }
 
 CLI::App& add_command(CLI::App& parent, const std::string& name, const std::string& help,
@@ -223,6 +266,8 @@ void add_commands(CLI::App& app) {
   add_command(app, "finetune", "Train a model on a file; under mpirun, data-parallel", finetune);
   add_command(app, "devices", "List the devices, and say why a backend has none", list_devices);
   add_command(app, "ops", "List the kernel table, for absent devices too", list_ops);
+  add_command(app, "explain", "Say which kernel a call gets, and why", explain);
+  add_command(app, "tune", "Time the kernels on a model's shapes, and save the choices", tune);
   add_command(app, "verify", "Hold each kernel to the reference and to its guarantee", verify);
 
   CLI::App& bench = *app.add_subcommand("bench", "Time operators or a model");

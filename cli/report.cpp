@@ -40,6 +40,11 @@ std::string describe(const experimental::Signature& dtypes) {
   return fmt::format("{}-> {}", inputs, to_string(dtypes.back()));
 }
 
+std::string describe(const experimental::Choice& choice) {
+  if (choice.tiling == experimental::Tiling{}) return choice.row->name;
+  return fmt::format("{} {}", choice.row->name, to_string(choice.tiling));
+}
+
 Json identify(const Device& device) {
   return {{"device", device.info().name},
           {"description", device.info().description},

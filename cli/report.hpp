@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "stoker/device.hpp"
-#include "stoker/experimental/kernel.hpp"
+#include "stoker/experimental/table.hpp"
 
 namespace stoker::cli {
 
@@ -22,6 +22,8 @@ void print_table(const std::vector<TableRow>& rows);
 std::string describe(const Device& device);
 /// As in "f32 bf16 -> f32".
 std::string describe(const experimental::Signature& dtypes);
+/// As in "gemm", or with a tiling "gemm 128x64x0".
+std::string describe(const experimental::Choice& choice);
 
 /// The fields that name a device, or a row of the kernel table.
 Json identify(const Device& device);

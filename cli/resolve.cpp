@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <random>
 #include <tuple>
 
 #include "report.hpp"
@@ -51,6 +52,14 @@ Model load_model(const ModelFlags& flags) {
                 .context = flags.context,
                 .kv_dtype = flags.kv_dtype,
                 .on_progress = [&bar](const Progress& progress) { show(bar, progress); }});
+}
+
+std::vector<Token> random_tokens(const Model& model, std::int64_t count) {
+  std::minstd_rand random;
+  std::uniform_int_distribution<Token> draw(0, static_cast<Token>(model.info().vocabulary - 1));
+  std::vector<Token> tokens(static_cast<std::size_t>(count));
+  for (Token& token : tokens) token = draw(random);
+  return tokens;
 }
 
 std::vector<const Operator*> find_operators(const std::optional<std::string>& name) {

@@ -19,6 +19,8 @@ void show(ProgressBar& bar, const Progress& progress);
 /// Shows the progress of the download and of the loading.
 Model load_model(const ModelFlags& flags);
 
+std::vector<Token> random_tokens(const Model& model, std::int64_t count);
+
 /// The operator called `name`, or all of them.
 std::vector<const experimental::Operator*> find_operators(const std::optional<std::string>& name);
 

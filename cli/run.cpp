@@ -6,6 +6,7 @@
 #include "commands.hpp"
 #include "report.hpp"
 #include "resolve.hpp"
+#include "trace.hpp"
 
 namespace stoker::cli {
 namespace {
@@ -72,7 +73,9 @@ void run(const RunFlags& flags, Output output) {
   Model model = load_model(flags.model);
   GenerateOptions options = flags.generate;
   if (output == Output::text) options.on_text = print_at_once;
-  const Generation generation = model.generate(encode_prompt(model, flags), options);
+  Generation generation;
+  const auto generate = [&] { generation = model.generate(encode_prompt(model, flags), options); };
+  flags.trace ? write_trace(*flags.trace, model.device(), generate) : generate();
 
   if (output == Output::json) {
     print_json(to_json(model, generation));

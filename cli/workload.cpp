@@ -21,8 +21,42 @@ constexpr double kMostHeldBytes = 2e9;
 /// cache.
 constexpr double kLongestRoundSeconds = 0.1;
 
+double count_copies(const std::vector<Tensor>& inputs, const experimental::Cost& cost,
+                    double seconds) {
+  double held = 0;
+  for (const Tensor& input : inputs) {
+    held += static_cast<double>(input.numel()) * static_cast<double>(size_of(input.dtype()));
+  }
+  return std::ceil(std::min({kRotatedBytes / cost.bytes, kMostCopies, kMostHeldBytes / held,
+                             kLongestRoundSeconds / seconds}));
+}
+
+/// Only a matrix can be packed.
+bool has_packable_weight(const experimental::Operator& op, const experimental::Sample& sample) {
+  for (std::size_t i = 0; i < sample.inputs.size(); ++i) {
+    if (op.input(i).packable && sample.inputs[i].shape.size() == 2) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::vector<Workload> benchmarks_of(const experimental::Operator& op, std::optional<DType> dtype,
+                                    const Contract& contract) {
+  std::vector<Workload> workloads;
+  for (const experimental::Signature& dtypes : op.signatures) {
+    if (!op.benchmarks || (dtype && dtypes.front() != *dtype)) continue;
+    for (const experimental::Sample& sample : op.benchmarks(dtypes)) {
+      workloads.push_back({&op, sample, false, contract, dtypes});
+      if (has_packable_weight(op, sample))
+        workloads.push_back({&op, sample, true, contract, dtypes});
+    }
+  }
+  return workloads;
+}
+
 /// A workload with operands of its own.
-class Instance {
+class Rotation::Instance {
  public:
   Instance(const Workload& workload, const std::vector<Tensor>& originals)
       : workload_(&workload), outputs_(workload.op->outputs.size()) {
@@ -64,35 +98,33 @@ class Instance {
   const experimental::Kernel* kernel_ = nullptr;
 };
 
-double count_copies(const std::vector<Tensor>& inputs, const experimental::Cost& cost,
-                    double seconds) {
-  double held = 0;
-  for (const Tensor& input : inputs) {
-    held += static_cast<double>(input.numel()) * static_cast<double>(size_of(input.dtype()));
-  }
-  return std::ceil(std::min({kRotatedBytes / cost.bytes, kMostCopies, kMostHeldBytes / held,
-                             kLongestRoundSeconds / seconds}));
-}
-
-}  // namespace
-
-Timing measure(const Workload& workload, const Device& device) {
+Rotation::Rotation(const Workload& workload, const Device& device) {
   std::vector<Tensor> originals = make_inputs(*workload.op, workload.sample, device, false);
   // A cost may look at any optional input.
   originals.resize(std::max(originals.size(), workload.op->inputs.size()));
 
-  std::vector<Instance> instances;
-  const experimental::Cost cost = instances.emplace_back(workload, originals).cost();
-  const double copies =
-      count_copies(originals, cost, time_once(device, [&] { instances.front().run(); }));
-  while (static_cast<double>(instances.size()) < copies) {
-    instances.emplace_back(workload, originals);
-  }
+  instances_.emplace_back(workload, originals);
+  const double wanted = count_copies(originals, cost(), time_once(device, [this] { run(); }));
+  while (static_cast<double>(copies()) < wanted) instances_.emplace_back(workload, originals);
+}
 
-  const double seconds = time_calls(device, [&instances] {
-    for (Instance& instance : instances) instance.run();
-  });
-  return {instances.front().kernel().name, cost, seconds / copies};
+Rotation::~Rotation() = default;
+
+void Rotation::run() {
+  for (Instance& instance : instances_) instance.run();
+}
+
+std::size_t Rotation::copies() const { return instances_.size(); }
+
+const experimental::Kernel& Rotation::kernel() const { return instances_.front().kernel(); }
+
+experimental::Cost Rotation::cost() const { return instances_.front().cost(); }
+
+Timing measure(const Workload& workload, const Device& device) {
+  Rotation rotation(workload, device);
+  const double seconds = time_calls(device, [&rotation] { rotation.run(); });
+  return {rotation.kernel().name, rotation.cost(),
+          seconds / static_cast<double>(rotation.copies())};
 }
 
 }  // namespace stoker::cli

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
-#include "stoker/experimental/operator.hpp"
+#include "stoker/experimental/kernel.hpp"
 
 namespace stoker::cli {
 
@@ -12,6 +14,33 @@ struct Workload {
   experimental::Sample sample = {};
   bool packed = false;  ///< Its weights are packed first.
   Contract contract = {};
+  experimental::Signature dtypes = {};
+};
+
+/// The record's benchmarks, with weights plain and packed. `dtype` is that of the first input.
+std::vector<Workload> benchmarks_of(const experimental::Operator& op, std::optional<DType> dtype,
+                                    const Contract& contract);
+
+/// A workload on random data, with enough copies of its operands that no cache holds them.
+class Rotation {
+ public:
+  /// `workload` must outlive it.
+  Rotation(const Workload& workload, const Device& device);
+  Rotation(const Rotation&) = delete;
+  Rotation& operator=(const Rotation&) = delete;
+  ~Rotation();
+
+  /// Makes the call once on each copy.
+  void run();
+
+  [[nodiscard]] std::size_t copies() const;
+  [[nodiscard]] const experimental::Kernel& kernel() const;
+  [[nodiscard]] experimental::Cost cost() const;
+
+ private:
+  class Instance;
+
+  std::vector<Instance> instances_;
 };
 
 struct Timing {
@@ -20,8 +49,7 @@ struct Timing {
   double seconds = 0;
 };
 
-/// Times the call on random data, going round enough copies of its operands that no cache holds
-/// them.
+/// Of one call of its rotation.
 Timing measure(const Workload& workload, const Device& device);
 
 }  // namespace stoker::cli

@@ -1,6 +1,11 @@
 #include "stoker/error.hpp"
 
 #include <array>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+#include "core/fail.hpp"
 
 namespace stoker {
 
@@ -10,5 +15,11 @@ std::string_view to_string(ErrorCode code) {
        "device_failure", "bad_file", "unsupported", "io"});
   return kNames.at(static_cast<std::size_t>(code));
 }
+
+void fail_io(std::string_view action, std::string_view path) {
+  fail(ErrorCode::io, "cannot {} {}: {}", action, path, std::generic_category().message(errno));
+}
+
+void warn(std::string_view message) { std::fputs(text("stoker: {}\n", message).c_str(), stderr); }
 
 }  // namespace stoker

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 #include "stoker/error.hpp"
@@ -36,6 +37,12 @@ template <class... Args>
                                                  const Args&... args) {
   throw Error(code, text(pattern, args...));
 }
+
+/// Reports the system call that has just failed, as in "cannot open x: Permission denied".
+[[noreturn]] void fail_io(std::string_view action, std::string_view path);
+
+/// Tells standard error of something that only costs time.
+void warn(std::string_view message);
 
 /// Refuses the caller's arguments unless `condition` holds.
 template <class... Args>

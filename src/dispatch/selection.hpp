@@ -1,7 +1,10 @@
-// The contract filters rows, and the cost model ranks those that are left.
+// The contract filters rows, and the profile or the cost model ranks those that are left.
 #pragma once
 
-#include "stoker/experimental/kernel.hpp"
+#include <span>
+#include <vector>
+
+#include "stoker/experimental/table.hpp"
 
 namespace stoker {
 
@@ -9,7 +12,13 @@ namespace stoker {
 experimental::Decline decline(const experimental::Kernel& row, const experimental::Call& call,
                               bool capturing);
 
-/// Includes the dense copies that the row needs. Under `batch_invariant` it only ranks.
-double estimate_seconds(const experimental::Kernel& row, const experimental::Call& call);
+using Rows = std::span<const experimental::Kernel* const>;
+
+/// The cheapest first, and the earlier of two that tie. None has been asked whether it declines.
+std::vector<experimental::Bid> by_cost(Rows rows, const experimental::Call& call);
+/// The cheapest that takes the call. If none does, the error says why each declined.
+const experimental::Kernel& cheapest(Rows rows, const experimental::Call& call, bool capturing);
+/// What the profile names, or else the cheapest.
+experimental::Choice choose(Rows rows, const experimental::Call& call, bool capturing);
 
 }  // namespace stoker

@@ -102,29 +102,23 @@ void check_row(const Kernel& row, const Operator& op) {
        join(expected));
 }
 
-/// Rows are asked in order of cost, as a vendor's row may load its library to answer.
-[[gnu::noinline]] const Kernel& cheapest(const Entry& newest, const Call& call, bool capturing,
-                                         const Kernel* only) {
-  std::multimap<double, const Kernel*> by_cost;
+std::vector<const Kernel*> rows_from(const Entry& newest) {
+  std::vector<const Kernel*> rows;
   for (const Entry* entry = &newest; entry != nullptr; entry = entry->older_row) {
-    const Kernel& row = entry->kernel;
-    if (only == nullptr || only == &row) by_cost.emplace(estimate_seconds(row, call), &row);
+    rows.push_back(&entry->kernel);
   }
-  if (by_cost.empty()) {
+  return rows;
+}
+
+[[gnu::noinline]] Choice choose_from(const Entry& newest, const Call& call, bool capturing,
+                                     const Kernel* only) {
+  const std::vector<const Kernel*> rows = rows_from(newest);
+  if (only == nullptr) return choose(rows, call, capturing);
+  if (std::ranges::find(rows, only) == rows.end()) {
     fail(ErrorCode::no_kernel, "the row {} is not in the table for this call's device and dtypes",
          only->name);
   }
-  std::vector<std::pair<const Kernel*, Decline>> declined;
-  for (const auto& [seconds, row] : by_cost) {
-    const Decline why = decline(*row, call, capturing);
-    if (why == nullptr) return *row;
-    declined.emplace_back(row, why);
-  }
-
-  std::string reasons;
-  for (const auto& [row, why] : declined) reasons += text("\n  {}: {}", row->name, why);
-  fail(ErrorCode::no_kernel, "no {} kernel takes this call:{}", call.device->info().backend,
-       reasons);
+  return {&cheapest({&only, 1}, call, capturing)};
 }
 
 }  // namespace
@@ -142,6 +136,14 @@ struct Table::State {
     const Entry* entry = bucket(key).load(std::memory_order_acquire);
     while (entry != nullptr && entry->key != key) entry = entry->older_in_bucket;
     return entry;
+  }
+
+  [[gnu::always_inline]] const Entry& newest_for(const Call& call) {
+    Key key(*call.op, call.device->info().backend);
+    visit_signature(call, [&](DType dtype) { key.append(dtype); });
+    const Entry* entry = newest(key);
+    if (entry == nullptr) reject_key(call);
+    return *entry;
   }
 
   std::mutex mutex;
@@ -204,15 +206,18 @@ std::vector<const Kernel*> Table::kernels() const {
   return all;
 }
 
-const Kernel& Table::select(const Call& call, bool capturing, const Kernel* only) const {
-  Key key(*call.op, call.device->info().backend);
-  visit_signature(call, [&](DType dtype) { key.append(dtype); });
+Choice Table::select(const Call& call, bool capturing, const Kernel* only) const {
+  const Entry& newest = state_->newest_for(call);
+  const Kernel& row = newest.kernel;
+  const bool alone = newest.older_row == nullptr && row.tilings.empty() && only == nullptr;
+  if (alone && !decline(row, call, capturing)) return {&row};
+  return choose_from(newest, call, capturing, only);
+}
 
-  const Entry* newest = state_->newest(key);
-  if (newest == nullptr) reject_key(call);
-  const bool alone = newest->older_row == nullptr && only == nullptr;
-  if (alone && !decline(newest->kernel, call, capturing)) return newest->kernel;
-  return cheapest(*newest, call, capturing, only);
+std::vector<Bid> Table::bids(const Call& call) const {
+  std::vector<Bid> bids = by_cost(rows_from(state_->newest_for(call)), call);
+  for (Bid& bid : bids) bid.declined = decline(*bid.row, call, false);
+  return bids;
 }
 
 }  // namespace stoker::experimental

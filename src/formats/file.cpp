@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <system_error>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -74,10 +73,6 @@ bool stays_inside(std::string_view name) {
   const std::string enclosed = text("/{}/", name);
   return enclosed.find("//") == std::string::npos && enclosed.find("/../") == std::string::npos &&
          enclosed.find('\0') == std::string::npos;
-}
-
-void fail_io(std::string_view action, std::string_view path) {
-  fail(ErrorCode::io, "cannot {} {}: {}", action, path, std::generic_category().message(errno));
 }
 
 }  // namespace stoker::formats

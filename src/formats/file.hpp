@@ -41,7 +41,4 @@ bool is_folder(const std::string& path);
 /// Whether `name`, taken as a path relative to some folder, stays inside it.
 bool stays_inside(std::string_view name);
 
-/// Reports the system call that has just failed, as in "cannot open x: Permission denied".
-[[noreturn]] void fail_io(std::string_view action, std::string_view path);
-
 }  // namespace stoker::formats

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "formats/atomic_file.hpp"
+#include "core/atomic_file.hpp"
 #include "formats/stored_tensor.hpp"
 #include "formats/value.hpp"
 

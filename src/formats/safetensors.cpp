@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "core/atomic_file.hpp"
 #include "core/fail.hpp"
-#include "formats/atomic_file.hpp"
 #include "formats/json.hpp"
 
 namespace stoker::formats {

@@ -53,11 +53,9 @@ void infer(const Call& call, std::span<TensorSpec> outputs) {
   if (outputs.size() > 1) outputs[1] = {DType::f32, {a.batch, a.heads, a.queries}};
 }
 
-/// A length that lives on the device counts as the whole cache.
-Cost cost(const Call& call) {
+Cost cost_with_keys(const Call& call, double keys) {
   const AttentionCall a(call);
   const auto queries = static_cast<double>(a.queries);
-  const auto keys = static_cast<double>(a.kv_len);
   const double hidden = a.right == 0 ? (std::min(queries, keys) - 1) / 2 : 0;
   const double seen = std::min(keys - hidden, static_cast<double>(a.left + a.right + 1));
   const auto per_pair = static_cast<double>(2 * a.batch * a.heads * (a.depth + a.value_depth));
@@ -66,6 +64,23 @@ Cost cost(const Call& call) {
   const double read = std::min(keys, seen + queries + std::max(hidden, 0.0));
   const auto whole_caches = static_cast<double>(byte_count(a.k) + byte_count(a.v));
   return {queries * seen * per_pair, bytes_moved(call) - whole_caches + read * key_bytes};
+}
+
+/// A length that lives on the device counts as the whole cache.
+Cost cost(const Call& call) {
+  return cost_with_keys(call, static_cast<double>(AttentionCall(call).kv_len));
+}
+
+Cost actual_cost(const Call& call) {
+  const Tensor& lengths = AttentionCall(call).kv_lens;
+  if (lengths.numel() == 0) return cost(call);
+  std::vector<std::byte> bytes(byte_count(lengths));
+  lengths.read(bytes);
+  Exact sum = 0;
+  for (std::size_t at = 0; at < bytes.size(); at += size_of(lengths.dtype())) {
+    sum += load(lengths.dtype(), &bytes[at]);
+  }
+  return cost_with_keys(call, static_cast<double>(sum / lengths.numel()));
 }
 
 Sample with_lse(Sample base) {
@@ -182,6 +197,7 @@ Operator record_of(AttentionForm form, const char* summary,
               .signatures = uniform_signatures(kFloats, 4),
               .infer = infer,
               .cost = cost,
+              .actual_cost = actual_cost,
               .reference = std::bind_front(attention_reference, form),
               .error_limit = summation_bound};
   op.inputs.insert(op.inputs.end(), more_inputs.begin(), more_inputs.end());

@@ -145,6 +145,7 @@ Operator attention_backward_record(const Operator& forward) {
   op.cost = [cost = forward.cost](const Call& call) -> Cost {
     return {2.5 * cost(call).flops, bytes_moved(call)};
   };
+  op.actual_cost = nullptr;
   op.reference = std::bind_front(attention_backward_reference,
                                  general ? AttentionForm::general : AttentionForm::causal);
   if (!general) {

@@ -9,6 +9,7 @@
 #include "core/storage.hpp"
 #include "runtime/fusion.hpp"
 #include "runtime/joining.hpp"
+#include "runtime/observer.hpp"
 #include "runtime/recording.hpp"
 #include "stoker/experimental/device_interface.hpp"
 #include "stoker/experimental/interlude.hpp"
@@ -109,6 +110,17 @@ std::vector<Tensor> settle_memory(const Device& device, std::vector<Result> resu
   return arenas;
 }
 
+std::function<void()> replay_of(const Device& device,
+                                std::span<const experimental::Launch> launches) {
+  return [launches, lowered = device.implementation().lower(launches)] {
+    if (Observer* observer = Observer::current()) {
+      for (const auto& [kernel, call] : launches) observer->hand_over(*kernel, *call);
+    } else {
+      lowered();
+    }
+  };
+}
+
 }  // namespace
 
 struct Plan::State {
@@ -163,7 +175,7 @@ Plan capture(const Device& device, const std::function<void()>& calls) {
   std::size_t lowered = 0;
   const auto lower_up_to = [&](std::size_t end) {
     const auto launches = std::span(state.launches).subspan(lowered, end - lowered);
-    if (!launches.empty()) state.parts.push_back(device.implementation().lower(launches));
+    if (!launches.empty()) state.parts.push_back(replay_of(device, launches));
     lowered = end;
   };
   for (Interlude& interlude : interludes) {

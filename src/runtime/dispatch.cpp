@@ -9,6 +9,7 @@
 #include "core/left_out.hpp"
 #include "core/storage.hpp"
 #include "dispatch/rows.hpp"
+#include "runtime/observer.hpp"
 #include "runtime/recording.hpp"
 #include "runtime/tape/hooks.hpp"
 #include "runtime/updates.hpp"
@@ -27,6 +28,12 @@ bool certainly_overlap(const Tensor& a, const Tensor& b) {
          (a.data() == b.data() || (a.is_dense() && b.is_dense()));
 }
 
+[[gnu::noinline]] Tiling checked_tiling(const DispatchOptions& how) {
+  require(how.tiling == Tiling{} || std::ranges::count(how.only->tilings, how.tiling) > 0,
+          "the row {} has no tiling {}", how.only->name, how.tiling);
+  return how.tiling;
+}
+
 /// Takes one call from its arguments to its launch.
 class Dispatcher {
  public:
@@ -35,6 +42,7 @@ class Dispatcher {
       : op_(op),
         outputs_(outputs),
         recording_(Recording::current()),
+        observer_(Observer::current()),
         call_{.op = &op,
               .device = nullptr,
               .inputs = gather(inputs),
@@ -51,7 +59,7 @@ class Dispatcher {
     call_.device = &device_->implementation();
   }
 
-  const Kernel& run(const Kernel* only) {
+  const Kernel& run(const DispatchOptions& how) {
     static const Table& rows = table();
     for (std::size_t i = 0; i < call_.inputs.size(); ++i) {
       check_operand(op_.input(i).name, call_.input(i), op_.input(i).packable);
@@ -61,7 +69,10 @@ class Dispatcher {
     } else {
       prepare_outputs<kMaxOutputs>();
     }
-    const Kernel& kernel = rows.select(call_, recording_ != nullptr, only);
+    if (observer_) observer_->show(call_);
+    const Choice choice = rows.select(call_, recording_ != nullptr, how.only);
+    const Kernel& kernel = *choice.row;
+    call_.tiling = how.only ? checked_tiling(how) : choice.tiling;
     if (has_nothing_to_do()) return kernel;
     if (tape::open_tapes.load(std::memory_order_relaxed) > 0) {
       execute_observed(kernel);
@@ -216,7 +227,7 @@ class Dispatcher {
   }
 
   void launch(const Kernel& kernel, Call& call) const {
-    if (kernel.workspace || recording_) {
+    if (kernel.workspace || recording_ || observer_) {
       launch_with_workspace(kernel, call);
     } else {
       call.device->launch(kernel, call);
@@ -229,6 +240,8 @@ class Dispatcher {
     call.workspace = static_cast<std::byte*>(workspace.data());
     if (recording_) {
       recording_->steps.emplace_back(kernel, call, workspace);
+    } else if (observer_) {
+      observer_->hand_over(kernel, call);
     } else {
       call.device->launch(kernel, call);
     }
@@ -273,6 +286,7 @@ class Dispatcher {
   std::span<Tensor> outputs_;
   AnyOptions defaults_;
   Recording* recording_;
+  Observer* observer_;
   const Device* device_ = nullptr;
   Call call_;
   /// An output lies in the same buffer as an input, so that their elements may overlap.
@@ -285,7 +299,7 @@ class Dispatcher {
 const Kernel& dispatch(const Operator& op, std::span<const Tensor* const> inputs,
                        std::span<Tensor> outputs, const DispatchOptions& how) {
   try {
-    return Dispatcher(op, inputs, outputs, how).run(how.only);
+    return Dispatcher(op, inputs, outputs, how).run(how);
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", op.name, error.what());
   } catch (const std::bad_alloc&) {

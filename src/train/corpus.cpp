@@ -142,7 +142,7 @@ std::vector<Token> read_corpus(const std::string& path, const models::Checkpoint
     done += std::ssize(stretch) + 1;
     if (done < size) on_progress(done, size);
   }
-  if (!file.eof()) formats::fail_io("read", path);
+  if (!file.eof()) fail_io("read", path);
   std::vector<Token> tokens = std::move(reader).finish();
   on_progress(size, size);
   return tokens;

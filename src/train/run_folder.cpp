@@ -9,8 +9,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "core/atomic_file.hpp"
 #include "core/fail.hpp"
-#include "formats/atomic_file.hpp"
 #include "formats/safetensors.hpp"
 #include "models/stager.hpp"
 #include "train/loss_plot.hpp"
@@ -70,7 +70,7 @@ RunFolder::Lock::Lock(const std::string& folder) {
   fs::create_directories(folder, error);
   if (error) fail(ErrorCode::io, "cannot make the folder {}: {}", folder, error.message());
   descriptor_ = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor_ < 0) formats::fail_io("open", folder);
+  if (descriptor_ < 0) fail_io("open", folder);
   // A file system that has no locks is no reason to stop.
   if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     close(descriptor_);
@@ -92,13 +92,13 @@ RunFolder::RunFolder(std::string path, RunSettings settings)
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, ignored)) {
     const fs::path name = entry.path().filename();
     const fs::path target = name.stem().stem();  // Without the process's number.
-    if (name.extension() == formats::AtomicFile::kPartial &&
+    if (name.extension() == AtomicFile::kPartial &&
         (target == kCheckpointFile || target == formats::kWeightsFile)) {
       fs::remove(entry, ignored);
     }
   }
   // Finds a folder that cannot be written before any work is done.
-  const formats::AtomicFile trial(file(kCheckpointFile));
+  const AtomicFile trial(file(kCheckpointFile));
 }
 
 std::string RunFolder::file(std::string_view name) const { return fs::path(path_) / name; }
@@ -157,15 +157,15 @@ void RunFolder::save_checkpoint(const Parameters& parameters,
 }
 
 void RunFolder::save_plot(std::span<const float> losses) const {
-  formats::write_atomically(file(kPlotFile), plot_losses(losses));
+  write_atomically(file(kPlotFile), plot_losses(losses));
 }
 
 void RunFolder::save_model(const Parameters& parameters, bool tied,
                            const std::string& origin) const {
-  formats::write_atomically(file("config.json"), config_of(origin, tied));
+  write_atomically(file("config.json"), config_of(origin, tied));
   for (const char* name : kCopiedFiles) {
     const std::string original = fs::path(origin) / name;
-    if (is_file(original)) formats::write_atomically(file(name), formats::read_text(original));
+    if (is_file(original)) write_atomically(file(name), formats::read_text(original));
   }
   // The weights come last, so a folder that has them is complete.
   formats::write_safetensors(file(formats::kWeightsFile), parameters.named(&Parameter::p),

@@ -8,6 +8,7 @@
 
 #include "core/layout.hpp"
 #include "cpu/targets.hpp"
+#include "stoker/experimental/table.hpp"
 
 namespace stoker::cpu {
 namespace {
@@ -101,6 +102,43 @@ TEST_P(Blocking, QuantMatmul) {
     EXPECT_EQ(floats(matmul_quant(x, w, {format})), floats(rounded));
     EXPECT_EQ(floats(matmul_quant(x.slice(0, 521, 523), packed)),
               floats(rounded.slice(0, 521, 523)));
+  }
+}
+
+/// Runs a call of two inputs with its row's own rule, and then with each of its tilings.
+void expect_the_same_with_every_tiling(const char* name, const Tensor& a, const Tensor& b,
+                                       const Contract& contract = {}) {
+  const experimental::Operator& op = experimental::table().find(name);
+  const auto bytes_with = [&](experimental::DispatchOptions& how) {
+    Tensor y;
+    how.only = &dispatch(op, std::array{&a, &b}, {&y, 1}, how);
+    std::vector<std::byte> bytes(byte_count(y));
+    y.read(bytes);
+    return bytes;
+  };
+  experimental::DispatchOptions how{.contract = contract};
+  const std::vector<std::byte> expected = bytes_with(how);
+  ASSERT_FALSE(how.only->tilings.empty());
+  for (const experimental::Tiling& tiling : how.only->tilings) {
+    how.tiling = tiling;
+    EXPECT_TRUE(bytes_with(how) == expected) << name << " " << to_string(tiling);
+  }
+}
+
+TEST_P(Blocking, EveryTilingGivesTheSameBits) {
+  const Tensor a = whole_numbers({270, 1536}, 100, 0.01F);
+  const Tensor b = whole_numbers({275, 1536}, 100, 0.01F);
+  const Tensor image = whole_numbers({1, 150, 17, 17}, 100, 0.01F);
+  const Tensor filters = whole_numbers({20, 150, 3, 3}, 100, 0.01F);
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const auto typed = [dtype](const Tensor& x) { return cast(x, {.to = dtype}); };
+    expect_the_same_with_every_tiling("matmul", typed(a), typed(b).transpose(0, 1));
+    expect_the_same_with_every_tiling("conv2d", typed(image), typed(filters));
+  }
+  const PackedWeight packed = pack(quantize(b, {Format::q4_k}), Format::q4_k);
+  for (const Contract& contract : {Contract{}, kStrict}) {
+    expect_the_same_with_every_tiling("matmul_quant", a, experimental::as_operand(packed),
+                                      contract);
   }
 }
 

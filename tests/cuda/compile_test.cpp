@@ -31,7 +31,11 @@ int launch_samples(const Kernel& row, const Device& device, bool first_only) {
     std::vector<Tensor> outputs(op.outputs.size());
     try {
       dispatch(op, operands, outputs, {sample.options.get(), {}, &row});
-      ++launched;
+      if (++launched == 1 && !first_only) {
+        for (const Tiling& tiling : row.tilings) {
+          dispatch(op, operands, outputs, {sample.options.get(), {}, &row, tiling});
+        }
+      }
     } catch (const Error& error) {
       EXPECT_EQ(error.code(), ErrorCode::no_kernel) << describe(op, sample) << ": " << error.what();
     }

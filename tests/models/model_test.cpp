@@ -3,10 +3,9 @@
 #include "stoker/model.hpp"
 
 #include <algorithm>
-#include <random>
 
 #include "core/fail.hpp"
-#include "formats/support.hpp"
+#include "models/random_llama.hpp"
 
 namespace stoker {
 namespace {
@@ -17,17 +16,13 @@ using enum ErrorCode;
 using Stop = Generation::Stop;
 using Tokens = std::vector<Token>;
 
-constexpr std::int64_t kVocabulary = 256;
 constexpr std::int64_t kWidth = 32;
 
-/// A one-layer Llama with random weights, whose tokens are the bytes.
-class TinyModel : public FolderTest {
+/// Its tokens are the bytes.
+class TinyModel : public RandomLlama {
  protected:
-  TinyModel() {
-    write("config.json", R"({"model_type": "llama", "vocab_size": 256, "hidden_size": 32,
-        "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2,
-        "max_position_embeddings": 131072, "tie_word_embeddings": true})");
-    write_weights();
+  TinyModel()
+      : RandomLlama({.width = kWidth, .layers = 1, .heads = 2, .kv_heads = 2, .deviation = 0.5F}) {
     write_tokenizer();
   }
 
@@ -36,30 +31,6 @@ class TinyModel : public FolderTest {
   }
 
  private:
-  void write_weights() const {
-    std::string header = R"({"__metadata__": {})";
-    std::vector<float> values;
-    std::mt19937 bits(0);
-    const auto add = [&](const std::string& module, const Dims& shape) {
-      const std::size_t begin = values.size();
-      const std::int64_t count = shape.size() == 1 ? kWidth : shape[0] * kWidth;
-      std::generate_n(std::back_inserter(values), count,
-                      [&] { return std::normal_distribution<float>(0, 0.5F)(bits); });
-      header += text(R"(, "{}.weight": {{"dtype": "F32", "shape": {}, "data_offsets": [{}, {}]}})",
-                     module, shape, 4 * begin, 4 * values.size());
-    };
-    add("embed_tokens", {kVocabulary, kWidth});
-    for (const char* norm :
-         {"norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"}) {
-      add(norm, {kWidth});
-    }
-    for (const char* matrix : {"self_attn.q", "self_attn.k", "self_attn.v", "self_attn.o",
-                               "mlp.gate", "mlp.up", "mlp.down"}) {
-      add(text("layers.0.{}_proj", matrix), {kWidth, kWidth});
-    }
-    write("model.safetensors", safetensors(header + "}", bytes_of(values)));
-  }
-
   void write_tokenizer() const {
     std::string vocabulary = R"("<0x00>": 0)";
     for (int byte = 1; byte < kVocabulary; ++byte)

@@ -20,7 +20,9 @@ def random_gguf(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("words", ["run", "devices", "ops", "verify", "bench ops", "bench model"])
+@pytest.mark.parametrize(
+    "words", ["run", "devices", "ops", "explain", "tune", "verify", "bench ops", "bench model"]
+)
 def test_help(command, words):
     assert "--json" in command(*words.split(), "--help").stdout
 

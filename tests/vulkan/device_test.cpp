@@ -181,7 +181,7 @@ std::vector<Dispatch> dispatches_of_add(const Tensor& out, const Tensor& a, cons
   const std::array inputs{&a, &b};
   const experimental::Call call{
       &experimental::table().find("add"), &a.device().implementation(), inputs, {&out, 1}};
-  return list_dispatches({&experimental::table().select(call, false), &call});
+  return list_dispatches({experimental::table().select(call, false).row, &call});
 }
 
 TEST_F(Vulkan, PutsBarriersOnlyBetweenCommandsThatConflict) {

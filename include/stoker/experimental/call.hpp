@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "stoker/contract.hpp"
 #include "stoker/packed_weight.hpp"
@@ -12,6 +13,18 @@
 namespace stoker::experimental {
 
 struct Operator;
+
+/// The sizes by which a row cuts up its work. One that is 0 is left to the row's own rule.
+struct Tiling {
+  int rows = 0;
+  int columns = 0;
+  int depth = 0;
+
+  bool operator==(const Tiling&) const = default;
+};
+
+/// As in "128x64x0".
+std::string to_string(const Tiling& tiling);
 
 /// One use of an operator, as its record and its kernels see it.
 struct Call {
@@ -28,6 +41,8 @@ struct Call {
   std::byte* workspace = nullptr;
   /// For `run`: the GPU stream to launch on.
   void* stream = nullptr;
+  /// For `workspace` and `run`: all zeros, or one of the row's `tilings`.
+  Tiling tiling = {};
 
   [[nodiscard]] const Tensor& input(std::size_t index) const { return *inputs[index]; }
   [[nodiscard]] const Tensor& output(std::size_t index = 0) const { return outputs[index]; }

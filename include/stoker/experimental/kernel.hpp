@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "stoker/contract.hpp"
 #include "stoker/device.hpp"
@@ -53,6 +54,8 @@ struct Kernel {
   /// `run` also takes several independent calls as one, with their operands laid end to end.
   bool joins_calls = false;
   Efficiency efficiency = {};
+  /// What `tune` tries beside the row's own rule. Each keeps the guarantee, on any call.
+  std::vector<Tiling> tilings = {};
 
   /// If empty, it takes every call. It sees the operands before any dense copy is made.
   std::function<Decline(const Call&)> supports = {};

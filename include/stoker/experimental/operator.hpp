@@ -98,6 +98,9 @@ struct Operator {
   std::function<void(const Call&, std::span<TensorSpec> outputs)> infer = {};
   /// If empty: one operation an output element, and each operand moved once.
   std::function<Cost(const Call&)> cost = {};
+  /// For a timeline, where `cost` must assume the most of lengths that lie on the device. It waits
+  /// for the device and reads them.
+  std::function<Cost(const Call&)> actual_cost = {};
   /// For an elementwise operator: the traced function from which backends make its kernels.
   std::function<BoundFormula(const Call&)> formula = {};
 

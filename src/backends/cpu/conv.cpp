@@ -243,7 +243,8 @@ Kernel with_phases(Kernel row, bool in_pairs) {
 
 void add_conv(Table& table) {
   for (const char* op : ops::kConvolutions) {
-    const Kernel row = exacting_row(op, "gemm");
+    Kernel row = exacting_row(op, "gemm");
+    row.tilings = BlockedProduct::tilings();
     add_rows(table, with_phases(row, false));
     add_rows(table, with_phases(with_bf16_dot(row), true),
              [](const Signature& dtypes) { return dtypes[0] == DType::bf16; });

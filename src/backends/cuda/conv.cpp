@@ -80,6 +80,7 @@ void run_product(const Call& call, bool tensor_cores) {
 Kernel product_row(Kernel row, bool tensor_cores) {
   row.name = tensor_cores ? "tiled_mma" : "tiled";
   row.efficiency = {tensor_cores ? 4 : 0.5, 0.4};
+  row.tilings = gpu::Tile::tilings();
   row.supports = [tensor_cores](const Call& call) {
     const ConvCall conv(call);
     const Decline why = tensor_cores ? needs_mma(call) : nullptr;

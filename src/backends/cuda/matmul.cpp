@@ -234,6 +234,8 @@ Kernel library_row(const char* op, const char* name, double compute, bool tf32 =
 
 bool of_halves(const Signature& dtypes) { return is_half(dtypes[0]); }
 bool of_floats(const Signature& dtypes) { return is_float(dtypes[0]); }
+bool of_doubles(const Signature& dtypes) { return dtypes[0] == DType::f64; }
+bool of_narrow_floats(const Signature& dtypes) { return of_floats(dtypes) && !of_doubles(dtypes); }
 
 void add_library_rows(Table& table, const char* op) {
   gpu::add_plain_and_packed(table, library_row(op, "cublaslt", 10), of_halves);
@@ -258,21 +260,22 @@ void add_matmul_rows(Table& table) {
   for (const char* op : ops::kMatmuls) {
     Kernel tiled = row_of(op, "tiled", {0.45, 0.05});
     tiled.run = run_tiled;
-    gpu::add_plain_and_packed(table, tiled, of_floats);
+    gpu::add_plain_and_packed(table, tiled, of_doubles);
+    tiled.tilings = gpu::Tile::tilings();
+    gpu::add_plain_and_packed(table, tiled, of_narrow_floats);
     add_rows(table, tiled, std::not_fn(of_floats));
 
     Kernel mma = row_of(op, "tiled_mma", {5, 0.4});
     mma.supports = mma_supports;
     mma.run = run_mma;
+    mma.tilings = gpu::Tile::tilings();
     gpu::add_plain_and_packed(table, mma, of_halves);
   }
   for (const char* op : {"matmul", "matmul_bias"}) {
     Kernel matvec = row_of(op, "matvec", {0.2, 0.9});
     matvec.supports = matvec_supports;
     matvec.run = run_matvec;
-    gpu::add_plain_and_packed(table, matvec, [](const Signature& dtypes) {
-      return of_floats(dtypes) && dtypes[0] != DType::f64;
-    });
+    gpu::add_plain_and_packed(table, matvec, of_narrow_floats);
     add_library_rows(table, op);
   }
 }

@@ -25,7 +25,7 @@ void launch_gemm(const Call& call, const std::string& columns, const GemmArgumen
 }
 
 gpu::Tile tile_for(const Call& call, Index m, Index n, Index products) {
-  return gpu::Tile::choose(m, n, products, device_of(call).gpu().multiprocessors() * 7 / 5);
+  return gpu::Tile::choose(call, m, n, products, device_of(call).gpu().multiprocessors() * 7 / 5);
 }
 
 Grid plain_grid(Index tiles) { return {.blocks = tiles, .threads = 256, .resident = 2}; }

@@ -51,6 +51,12 @@ Tile Tile::choose(std::int64_t m, std::int64_t n, std::int64_t products, std::in
   return {};
 }
 
+Tile Tile::choose(const experimental::Call& call, std::int64_t m, std::int64_t n,
+                  std::int64_t products, std::int64_t enough) {
+  if (call.tiling.rows == 0) return choose(m, n, products, enough);
+  return {call.tiling.rows, call.tiling.columns};
+}
+
 std::int64_t Tile::count(std::int64_t m, std::int64_t n) const {
   return ceil_div(m, rows) * ceil_div(n, columns);
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "ops/conv.hpp"
 #include "ops/matmul.hpp"
@@ -15,6 +16,11 @@ namespace stoker::gpu {
 struct Tile {
   /// The largest of which `products` results [m, n] make `enough` to fill the device.
   static Tile choose(std::int64_t m, std::int64_t n, std::int64_t products, std::int64_t enough);
+  /// The call's tiling, if it has one, and else the same.
+  static Tile choose(const experimental::Call& call, std::int64_t m, std::int64_t n,
+                     std::int64_t products, std::int64_t enough);
+  /// All that can be chosen.
+  static std::vector<experimental::Tiling> tilings() { return {{128, 128}, {64, 128}, {64, 64}}; }
 
   [[nodiscard]] std::int64_t count(std::int64_t m, std::int64_t n) const;
 

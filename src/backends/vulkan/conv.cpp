@@ -64,7 +64,7 @@ void run_product(const Call& call, bool cooperative) {
   for (Index i = 0; i < conv.phases(); ++i) {
     const ops::Correlation phase = conv.phase(i);
     const Index pixels = conv.batch * phase.pixels();
-    const gpu::Tile tile = tile_for(conv.out_channels, pixels, conv.options.groups);
+    const gpu::Tile tile = tile_for(call, conv.out_channels, pixels, conv.options.groups);
     Shader shader(call, "conv_tiled.comp",
                   {.threads = cooperative ? matrices.threads() : 256,
                    .any_dtypes = !cooperative && is_small(call)});
@@ -83,6 +83,7 @@ Kernel product_row(Kernel row, bool cooperative) {
   row.name = cooperative ? "cooperative" : "tiled";
   if (cooperative) row.guarantee = experimental::Guarantee{};
   row.efficiency = {cooperative ? 3 : 0.4, 0.4};
+  row.tilings = gpu::Tile::tilings();
   row.supports = [cooperative](const Call& call) {
     const ConvCall conv(call);
     const Decline why = cooperative ? Matrices(call, conv.x.dtype()).declines() : nullptr;

@@ -31,7 +31,7 @@ struct TiledProduct {
     batch = {plain.emplace(call), out};
   }
 
-  [[nodiscard]] gpu::Tile tile() const { return tile_for(batch.m, n, batch.count); }
+  [[nodiscard]] gpu::Tile tile() const { return tile_for(call, batch.m, n, batch.count); }
   [[nodiscard]] Index count(const gpu::Tile& tiles) const {
     return batch.count * tiles.count(batch.m, n);
   }
@@ -125,7 +125,7 @@ class CooperativeProduct {
     x_runs_ = p_.x.dtype() == half_ ? runs.a : Runs::none;
     weight_runs_ = runs.b;
     // With between one and two tiles a core, narrower ones spread the work more evenly.
-    if (weight_runs_ == Runs::along_depth && tile_.columns == 128 &&
+    if (call.tiling.rows == 0 && weight_runs_ == Runs::along_depth && tile_.columns == 128 &&
         p_.count(tile_) > kResident / 2 && p_.count({tile_.rows, 96}) <= kResident) {
       tile_.columns = 96;
     }
@@ -219,7 +219,10 @@ void add_tiled_rows(Table& table, const char* op, bool quantised) {
              .efficiency = {0.2, 0.04},
              .supports = needs_f64,
              .run = run_tiled};
-  gpu::add_plain_and_packed(table, row, [](const Signature& t) { return is_float(t[0]); });
+  gpu::add_plain_and_packed(table, row, [](const Signature& t) { return t[0] == DType::f64; });
+  if (!quantised) row.tilings = gpu::Tile::tilings();
+  gpu::add_plain_and_packed(
+      table, row, [](const Signature& t) { return is_float(t[0]) && t[0] != DType::f64; });
   add_rows(table, row, [](const Signature& t) { return is_integer(t[0]); });
 
   row.name = "cooperative";

@@ -8,8 +8,8 @@ namespace stoker::vulkan {
 
 /// The tile for `products` results [m, n]. Vulkan does not tell how many fill a GPU, and this is
 /// right for a large one.
-inline gpu::Tile tile_for(Index m, Index n, Index products) {
-  return gpu::Tile::choose(m, n, products, 128);
+inline gpu::Tile tile_for(const Call& call, Index m, Index n, Index products) {
+  return gpu::Tile::choose(call, m, n, products, 128);
 }
 
 inline Shader& define_tile(Shader& shader, const gpu::Tile& tile) {

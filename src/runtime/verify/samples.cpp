@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cstring>
-#include <variant>
 
 #include "core/layout.hpp"
 #include "core/names.hpp"
+#include "dispatch/describe.hpp"
 #include "ops/exact.hpp"
 #include "stoker/experimental/verify.hpp"
 
@@ -48,24 +48,8 @@ std::string describe(const Operator& op, const Sample& sample) {
   for (const SampleInput& input : sample.inputs) {
     if (input.draw) inputs.push_back(text("{} {}", input.dtype, input.shape));
   }
-  if (!sample.options) return join(inputs);
-
-  const AnyOptions defaults = op.make_options(nullptr);
-  std::vector<std::string> settings;
-  for (const Parameter& parameter : op.parameters) {
-    const Value value = parameter.get(sample.options.get());
-    if (value == parameter.get(defaults.get())) continue;
-    std::visit(
-        [&]<class T>(const T& held) {
-          if constexpr (std::is_same_v<T, Integers>) {
-            settings.push_back(text("{}=[{}]", parameter.name, join(held)));
-          } else if constexpr (!std::is_same_v<T, std::monostate>) {
-            settings.push_back(text("{}={}", parameter.name, held));
-          }
-        },
-        value);
-  }
-  return text("{}{}{}", join(inputs), settings.empty() ? "" : "; ", join(settings));
+  const std::string settings = describe_options(op, sample.options.get());
+  return text("{}{}{}", join(inputs), settings.empty() ? "" : "; ", settings);
 }
 
 }  // namespace stoker::experimental

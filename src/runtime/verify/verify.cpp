@@ -27,6 +27,7 @@ struct Variant {
   Arrangement arrangement = Arrangement::dense;
   bool in_place = false;
   bool captured = false;
+  Tiling tiling = {};
 };
 
 struct BrokenPromise {
@@ -65,7 +66,8 @@ class Trial {
     for (const Array& input : inputs_) encoded_.push_back(verification::encode(input));
   }
 
-  void run() {
+  /// `tilings` are tried beside the row's own rule.
+  void run(std::span<const Tiling> tilings) {
     if (kernel_.packed && !can_pack()) return;
     const std::optional<Results> first = check({});
     check({Arrangement::misaligned});
@@ -73,6 +75,7 @@ class Trial {
     check({Arrangement::transposed});
     if (kernel_.layouts == Layouts::strided) check({Arrangement::scattered});
     if (op_.aliasing == Aliasing::exact) check({.in_place = true});
+    for (const Tiling& tiling : tilings) check({.tiling = tiling});
     const std::optional<Results> second = check({.captured = kernel_.capturable});
     if (!first) return;
     if (kernel_.guarantee->repeatable && first != second) {
@@ -94,8 +97,9 @@ class Trial {
 
   std::optional<Results> check(const Variant& variant) {
     const std::string where =
-        text("{}{}{}", variant.arrangement, variant.in_place ? ", in place" : "",
-             variant.captured ? ", captured" : "");
+        text("{}{}{}{}", variant.arrangement, variant.in_place ? ", in place" : "",
+             variant.captured ? ", captured" : "",
+             variant.tiling == Tiling{} ? "" : text(", tiled {}", variant.tiling));
     try {
       std::optional<Results> results = execute(encoded_, variant);
       ++(results ? verdict_.checked : verdict_.declined);
@@ -165,7 +169,9 @@ class Trial {
     std::vector<Tensor> outputs(targets.size());
     std::ranges::transform(targets, outputs.begin(), &Placed::tensor);
     const Contract lenient{.precision = Precision::fast, .repeatable = false};
-    const auto call = [&] { dispatch(op_, inputs, outputs, {options_.get(), lenient, &kernel_}); };
+    const auto call = [&] {
+      dispatch(op_, inputs, outputs, {options_.get(), lenient, &kernel_, variant.tiling});
+    };
     try {
       variant.captured ? capture(device_, call).run() : call();
       return true;
@@ -252,6 +258,17 @@ class Trial {
   Results accepted_;
 };
 
+/// The tilings are dealt out over the samples, since a GPU compiles a kernel for each pair.
+std::vector<Tiling> share_of(std::span<const Tiling> tilings, std::int64_t sample,
+                             std::int64_t samples) {
+  std::vector<Tiling> share;
+  const std::int64_t count = std::ssize(tilings);
+  for (std::int64_t i = sample; count > 0 && i < std::max(count, samples); i += samples) {
+    share.push_back(tilings[i % count]);
+  }
+  return share;
+}
+
 }  // namespace
 
 Verdict verify(const Kernel& kernel, const Device& device) {
@@ -263,12 +280,14 @@ Verdict verify(const Kernel& kernel, const Device& device) {
           kernel.name);
   const Operator& op = table().find(kernel.op);
   Verdict verdict;
-  for (const Sample& sample : op.samples(kernel.dtypes)) {
+  const std::vector<Sample> samples = op.samples(kernel.dtypes);
+  for (const Sample& sample : samples) {
     require((op.variadic || sample.inputs.size() <= op.inputs.size()) &&
                 (!sample.options || op.make_options != nullptr),
             "a sample of {} has inputs or options that the operator lacks", op.name);
     try {
-      Trial(kernel, device, sample, verdict).run();
+      Trial(kernel, device, sample, verdict)
+          .run(share_of(kernel.tilings, &sample - samples.data(), std::ssize(samples)));
     } catch (const BrokenPromise& broken) {
       verdict.failure = text("{}: {}", describe(op, sample), broken.what);
     } catch (const Error& error) {

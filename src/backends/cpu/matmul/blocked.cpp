@@ -14,10 +14,9 @@
 namespace stoker::cpu {
 namespace {
 
-// A block's words of the right operand take 256 KB of L2, and its sums at most twice that.
-constexpr std::int64_t kMostStrips = 2;
-constexpr std::int64_t kMostWords = 512;
-constexpr std::int64_t kMostRows = 1026;
+/// Its words of the right operand take 256 KB of L2, and its sums at most twice that.
+constexpr experimental::Tiling kUsualBlock{.rows = 1026, .columns = 128, .depth = 512};
+constexpr std::int64_t kMostStrips = 4;
 constexpr std::int64_t kMostStagedBytes = 8 << 20;
 /// Staged together, so that each column gives whole cache lines.
 constexpr std::int64_t kTransposedRows = 64;
@@ -75,6 +74,10 @@ Kernel with_bf16_dot(Kernel row) {
   return row;
 }
 
+std::vector<experimental::Tiling> BlockedProduct::tilings() {
+  return {{1026, 64, 1024}, {1026, 128, 256}, {1026, 256, 256}, {1026, 256, 512}, {258, 128, 512}};
+}
+
 struct BlockedProduct::Block {
   std::int64_t product, row, rows, strip, strips;
   RowsView left;  ///< From `row` on.
@@ -92,6 +95,7 @@ struct BlockedProduct::Lane {
 BlockedProduct::BlockedProduct(const Call& call, const Shape& shape)
     : Job(call),
       shape_(shape),
+      limits_(call.tiling.rows == 0 ? kUsualBlock : call.tiling),
       sum_dtype_(ops::sum_dtype(shape.operand)),
       word_bytes_(element_bytes(sum_dtype_)),
       in_a_word_(word_bytes_ / element_bytes(shape.operand)),
@@ -102,11 +106,11 @@ BlockedProduct::BlockedProduct(const Call& call, const Shape& shape)
   const std::int64_t row_bytes =
       shape.left_is_ready ? 0 : staged_stride_ / in_a_word_ * word_bytes_;
   const std::int64_t tiles = kMostStagedBytes / (row_bytes + 1) / kProductTileRows + 1;
-  most_rows_ = std::min({shape.rows, kMostRows, tiles * kProductTileRows});
+  most_rows_ = std::min<std::int64_t>({shape.rows, limits_.rows, tiles * kProductTileRows});
   blocks_staged_ = std::min(tiles * kProductTileRows / most_rows_,
                             shape.products * ceil_div(shape.rows, most_rows_) + 1);
   staged_ = reserve<std::byte>(blocks_staged_ * most_rows_ * row_bytes);
-  const std::int64_t width = std::min(kMostStrips, strips_) * kStripColumns * word_bytes_;
+  const std::int64_t width = std::min(most_strips(), strips_) * kStripColumns * word_bytes_;
   right_ = reserve_per_worker<std::byte>(depth_at_once_ / in_a_word_ * width);
   sums_ = reserve_per_worker<std::byte>(most_rows_ * width);
   starts_ = reserve_per_worker<std::byte>(most_rows_ * word_bytes_ + width);
@@ -114,7 +118,7 @@ BlockedProduct::BlockedProduct(const Call& call, const Shape& shape)
 
 std::int64_t BlockedProduct::choose_depth() const {
   // A piece holds whole blocks of any quantised format.
-  const std::int64_t most = kMostWords * in_a_word_ * 4 / word_bytes_;
+  const std::int64_t most = limits_.depth * in_a_word_ * 4 / word_bytes_;
   const std::int64_t depth = std::max<std::int64_t>(shape_.depth, 1);
   return round_up(even_blocks(depth, most + most / 4, std::min<std::int64_t>(most, kLongestBlock)),
                   2 * in_a_word_);
@@ -175,7 +179,7 @@ void BlockedProduct::multiply_rows(std::int64_t rows) const {
         const std::int64_t index = first + task / strips_;
         Block block{index / row_blocks, index % row_blocks * block_rows, 0, task % strips_, 0, {}};
         block.rows = std::min(block_rows, rows - block.row);
-        block.strips = std::min({kMostStrips, strips_ - block.strip, end - task});
+        block.strips = std::min({most_strips(), strips_ - block.strip, end - task});
         block.left = shape_.left_is_ready ? left_in_place(block.product)
                                           : staged(task / strips_ * block_rows);
         if (shape_.left_is_ready) block.left = block.left.from(block.row);
@@ -186,7 +190,7 @@ void BlockedProduct::multiply_rows(std::int64_t rows) const {
     const std::int64_t tasks = blocks * strips_;
     const std::int64_t enough = grain_for(block_rows * std::max(shape_.depth, kStripColumns) * 8);
     parallel_for(threads(), tasks,
-                 std::max(enough, std::min(kMostStrips, tasks / (4 * std::int64_t{threads()}))),
+                 std::max(enough, std::min(most_strips(), tasks / (4 * std::int64_t{threads()}))),
                  run_tasks);
   }
 }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "backends/cpu/job.hpp"
 #include "backends/cpu/line.hpp"
@@ -36,6 +37,9 @@ class BlockedProduct : public Job {
   BlockedProduct(const BlockedProduct&) = delete;
   BlockedProduct& operator=(const BlockedProduct&) = delete;
   virtual ~BlockedProduct() = default;
+
+  /// The most rows and columns of a block, and the most 32-bit words in its stretch of K.
+  static std::vector<experimental::Tiling> tilings();
 
  protected:
   struct Shape {
@@ -93,6 +97,7 @@ class BlockedProduct : public Job {
   struct Block;
   struct Lane;
 
+  [[nodiscard]] std::int64_t most_strips() const { return limits_.columns / kStripColumns; }
   [[nodiscard]] std::int64_t choose_depth() const;
   [[nodiscard]] std::int64_t choose_rows(std::int64_t rows) const;
   [[nodiscard]] RowsView staged(std::int64_t slot) const;
@@ -101,6 +106,7 @@ class BlockedProduct : public Job {
   void pass(const Block& block, const Lane& lane, std::int64_t row, std::int64_t rows) const;
 
   Shape shape_;
+  experimental::Tiling limits_;
   DType sum_dtype_;
   std::int64_t word_bytes_;
   std::int64_t in_a_word_;

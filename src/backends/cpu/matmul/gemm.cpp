@@ -283,18 +283,24 @@ class Matmul final : Operands, public BlockedProduct {
              : most_depth() * kStripColumns * element_bytes(shape().operand));
 };
 
+Kernel gemm_row(const char* op, bool packed) {
+  Kernel row = weight_row(op, "gemm", packed);
+  row.tilings = BlockedProduct::tilings();
+  return row;
+}
+
 }  // namespace
 
 void add_gemm(Table& table) {
   for (const bool packed : {false, true}) {
     for (const char* op : ops::kMatmuls) {
-      const Kernel row = weight_row(op, "gemm", packed);
+      const Kernel row = gemm_row(op, packed);
       add_rows(table, with_job<Matmul>(row, false),
                [packed](const Signature& dtypes) { return !packed || is_float(dtypes[0]); });
       add_rows(table, with_job<Matmul>(with_bf16_dot(row), true),
                [](const Signature& dtypes) { return dtypes[0] == DType::bf16; });
     }
-    add_rows(table, with_job<Matmul>(weight_row("matmul_quant", "gemm", packed), false));
+    add_rows(table, with_job<Matmul>(gemm_row("matmul_quant", packed), false));
   }
 }
 

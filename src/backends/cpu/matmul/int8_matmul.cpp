@@ -15,7 +15,12 @@ namespace {
 class Int8Matmul : public Job {
  public:
   explicit Int8Matmul(const Call& call)
-      : Job(call), matmul_(call), out_(call.output()), x_(matmul_.x, -1), y_(out_, -1) {}
+      : Job(call),
+        matmul_(call),
+        out_(call.output()),
+        x_(matmul_.x, -1),
+        y_(out_, -1),
+        tiling_(call.tiling) {}
 
   void run() const {
     parallel_for_each(threads(), padded_rows_, tile_rows_ * grain_for(tile_rows_ * matmul_.k),
@@ -37,6 +42,11 @@ class Int8Matmul : public Job {
   static constexpr std::int64_t kFewRows = 3;
   /// A block's rounded activations are read again for every panel, so they should stay in cache.
   static constexpr std::int64_t kBlockBytes = 1 << 20;
+
+  [[nodiscard]] std::int64_t most_rows() const {
+    if (tiling_.rows != 0) return tiling_.rows;
+    return std::clamp<std::int64_t>(kBlockBytes / (row_bytes_ + 1), 128, 512);
+  }
 
   /// Of the tile that begins at `row`.
   [[nodiscard]] std::byte* entries_of(std::int64_t row) const {
@@ -77,6 +87,7 @@ class Int8Matmul : public Job {
   const Tensor& out_;
   Lines x_;
   Lines y_;
+  experimental::Tiling tiling_;
   Panels weight_{matmul_.w, matmul_.format};
   const Int8Kernels& kernels_ = int8_kernels(matmul_.format);
 
@@ -85,8 +96,7 @@ class Int8Matmul : public Job {
   std::int64_t row_bytes_ = blocks_ * kernels_.entry_bytes;
   std::int64_t tile_rows_ = streaming_ ? 1 : kernels_.tile_rows;
   std::int64_t padded_rows_ = round_up(matmul_.m, tile_rows_);
-  std::int64_t block_rows_ = even_blocks(
-      matmul_.m, std::clamp<std::int64_t>(kBlockBytes / (row_bytes_ + 1), 128, 512), tile_rows_);
+  std::int64_t block_rows_ = even_blocks(matmul_.m, most_rows(), tile_rows_);
 
   std::byte* entries_ = reserve<std::byte>(padded_rows_ * row_bytes_);
   PerWorker<float> values_ = reserve_per_worker<float>(matmul_.k);
@@ -104,6 +114,7 @@ void add_int8_matmul(Table& table) {
     row.guarantee->precision = Precision::standard;
     row.guarantee->error.rounds_activations = true;
     row.efficiency = {.compute = 3, .memory = 1.05};
+    row.tilings = {{.rows = 64}, {.rows = 128}, {.rows = 256}, {.rows = 512}};
     add_rows(table, with_job<Int8Matmul>(row));
   }
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace stoker::formats {
+namespace stoker {
 
 /// Writes a file, which appears at its path whole or not at all.
 class AtomicFile {
@@ -31,4 +31,4 @@ class AtomicFile {
 
 void write_atomically(const std::string& path, std::string_view content);
 
-}  // namespace stoker::formats
+}  // namespace stoker

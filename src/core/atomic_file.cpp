@@ -1,4 +1,4 @@
-#include "formats/atomic_file.hpp"
+#include "core/atomic_file.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -9,9 +9,8 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "formats/file.hpp"
 
-namespace stoker::formats {
+namespace stoker {
 namespace {
 
 std::string link_to(int descriptor) { return text("/proc/self/fd/{}", descriptor); }
@@ -27,7 +26,7 @@ AtomicFile::AtomicFile(std::string path)
   }
   // A file without a name leaves nothing behind if the process is killed.
   const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
-  if (is_folder("/proc/self/fd")) {
+  if (std::filesystem::is_directory("/proc/self/fd", unknown)) {
     descriptor_ =
         open(folder.empty() ? "." : folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
   }
@@ -71,4 +70,4 @@ void write_atomically(const std::string& path, std::string_view content) {
   file.publish();
 }
 
-}  // namespace stoker::formats
+}  // namespace stoker

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "stoker/experimental/table.hpp"
+
+namespace stoker::experimental {
+
+struct TimedLaunch {
+  const Kernel* row = nullptr;
+  std::string call;
+  Cost cost;
+  double start = 0;  ///< In seconds, from the start of the timeline.
+  double seconds = 0;
+};
+
+/// Runs `calls`, and times each launch of this thread, those of plans too. It waits for the device
+/// around each, so on a GPU none overlap, and each time includes a launch and a wait.
+std::vector<TimedLaunch> timeline(const std::function<void()>& calls);
+
+}  // namespace stoker::experimental

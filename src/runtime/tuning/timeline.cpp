@@ -1,0 +1,29 @@
+#include "stoker/experimental/timeline.hpp"
+
+#include "core/fail.hpp"
+#include "dispatch/describe.hpp"
+#include "runtime/observer.hpp"
+#include "runtime/tuning/stopwatch.hpp"
+#include "stoker/experimental/device_interface.hpp"
+
+namespace stoker::experimental {
+
+std::vector<TimedLaunch> timeline(const std::function<void()>& calls) {
+  require(calls != nullptr, "a timeline needs a function that makes the calls");
+  std::vector<TimedLaunch> launches;
+  const Stopwatch clock;
+  const auto time_launch = [&](const Kernel& row, const Call& call) {
+    call.device->synchronize();
+    const double start = clock.seconds();
+    call.device->launch(row, call);
+    call.device->synchronize();
+    const double seconds = clock.seconds() - start;
+    const Cost cost = call.op->actual_cost ? call.op->actual_cost(call) : cost_of(call);
+    launches.push_back({&row, describe_call(call), cost, start, seconds});
+  };
+  const Observer observer({.launch = time_launch});
+  calls();
+  return launches;
+}
+
+}  // namespace stoker::experimental
