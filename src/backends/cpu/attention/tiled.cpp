@@ -3,6 +3,9 @@
 // Everything is transposed so that a query has a vector lane of its own: scores are K times Q', and
 // the output is V' times the weights. Maxima and sums then need no shuffles. Tiles of keys begin at
 // fixed positions and a hidden key changes nothing, so a query's bits do not depend on its tile.
+//
+// A few queries would leave most lanes empty, so their products give the lanes to the keys and to
+// the values' columns instead. Each result is still the same chain of multiply-adds.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -12,6 +15,7 @@
 #include "backends/cpu/job.hpp"
 #include "backends/cpu/simd/attention.hpp"
 #include "backends/cpu/simd/gemm.hpp"
+#include "backends/cpu/simd/moves.hpp"
 #include "backends/cpu/simd/rows.hpp"
 #include "backends/cpu/simd/target.hpp"
 
@@ -22,13 +26,15 @@ constexpr std::int64_t kTileQueries = 64;
 constexpr std::int64_t kTileKeys = 96;
 /// An odd number of cache lines, so that a column's entries spread over all cache sets.
 constexpr std::int64_t kStride = kTileQueries + 16;
+constexpr std::int64_t kFewQueries = 8;
 
 template <class T>
 struct TileMemory {
   T* queries;       ///< [D, kStride]
-  T* sums;          ///< [Dv, kStride]
+  T* sums;          ///< [Dv, kStride], or for a few queries [kFewQueries, Dv]
   T* scores;        ///< [kTileKeys, kStride]
   T* rows;          ///< A tile of keys or of values, or one row of anything.
+  T* turned;        ///< For a few queries: [kFewQueries + D, kTileKeys], their scores and then K'.
   Bf16Pair* pairs;  ///< The weights and then the values, if products take them in pairs.
 };
 
@@ -49,7 +55,8 @@ class QueryTile {
         first_(first),
         lengths_(operands.lengths(sequence)),
         count_(rows_below(lengths_.queries)),
-        columns_(round_up(count_, kPanelColumns)) {
+        columns_(round_up(count_, kPanelColumns)),
+        few_(!kPaired && count_ <= kFewQueries && operands.value_depth % kPanelColumns == 0) {
     for (std::int64_t i = 0; i < count_; ++i) {
       queries_[i] = operands.query(sequence, head_of(i), row_of(i), lengths_);
     }
@@ -77,6 +84,10 @@ class QueryTile {
   /// How many of the tile's queries lie in the first `rows` rows.
   [[nodiscard]] std::int64_t rows_below(std::int64_t rows) const {
     return std::clamp<std::int64_t>(rows * operands_.group - first_, 0, kTileQueries);
+  }
+
+  [[nodiscard]] T& sum_of(std::int64_t query, std::int64_t d) const {
+    return memory_.sums[few_ ? query * operands_.value_depth + d : d * kStride + query];
   }
 
   void clear_unused_rows() const {
@@ -119,7 +130,7 @@ class QueryTile {
     const Line row = buffer<Operand>();
     const std::int64_t steps = depth();
     const auto scale = static_cast<T>(operands_.scale);
-    if (count_ < columns_) std::fill_n(queries, steps * kStride, 0);
+    if (count_ < columns_ && !few_) std::fill_n(queries, steps * kStride, 0);
     for (std::int64_t i = 0; i < count_; ++i) {
       convert(operands_.q_rows.at(sequence_, queries_[i].head, queries_[i].row), row,
               operands_.depth);
@@ -132,22 +143,51 @@ class QueryTile {
         }
       }
     }
-    std::fill_n(memory_.sums, operands_.value_depth * kStride, 0);
+    std::fill_n(memory_.sums, operands_.value_depth * (few_ ? count_ : kStride), 0);
     maximum_.fill(kHidden<T>);
     total_.fill(0);
   }
 
-  void score(KeyRange keys) {
-    const std::int64_t count = keys.end - keys.begin;
+  void multiply_few(const T* keys, std::int64_t count) const {
+    const auto transpose = move_kernels(sizeof(T)).transpose;
+    T* turned_keys = memory_.turned + kFewQueries * kTileKeys;
+    transpose(turned_keys, kTileKeys, keys, depth(), count, depth());
+    multiply<T>({.rows = count_,
+                 .columns = round_up(count, kPanelColumns),
+                 .depth = depth(),
+                 .a = memory_.queries,
+                 .a_row_stride = 1,
+                 .a_depth_stride = kStride,
+                 .b = turned_keys,
+                 .b_depth_stride = kTileKeys,
+                 .c = memory_.turned,
+                 .c_row_stride = kTileKeys});
+    for (std::int64_t key = 0; key < count; ++key) {
+      T* scores = memory_.scores + key * kStride;
+      std::fill_n(scores, kPanelColumns, 0);
+      for (std::int64_t i = 0; i < count_; ++i) scores[i] = memory_.turned[i * kTileKeys + key];
+    }
+  }
+
+  void multiply_many(const Operand* keys, std::int64_t count) const {
     multiply<Operand>({.rows = count,
                        .columns = columns_,
                        .depth = depth(),
-                       .a = gather<Operand>(operands_.k_rows, keys),
+                       .a = keys,
                        .a_row_stride = depth(),
                        .b = reinterpret_cast<const Operand*>(memory_.queries),
                        .b_depth_stride = kStride,
                        .c = memory_.scores,
                        .c_row_stride = kStride});
+  }
+
+  void score(KeyRange keys) {
+    const std::int64_t count = keys.end - keys.begin;
+    if (few_) {
+      multiply_few(gather<T>(operands_.k_rows, keys), count);
+    } else {
+      multiply_many(gather<Operand>(operands_.k_rows, keys), count);
+    }
     // Scaling bf16 queries would round them.
     if constexpr (kPaired)
       scale_rows(memory_.scores, count, columns_, kStride, static_cast<T>(operands_.scale));
@@ -171,6 +211,10 @@ class QueryTile {
         !std::isfinite(row_kernels<T>().sum(values, count * depth, 0))) {
       values = add_non_finite_values(values, count);
     }
+    if (few_) {
+      add_to_few(values, count);
+      return;
+    }
     absorb<T>({columns_, kStride, maximum_.data(), total_.data(), memory_.sums, depth},
               memory_.scores, count);
     if constexpr (kPaired) {
@@ -181,6 +225,29 @@ class QueryTile {
     } else {
       add_product(values, memory_.scores, count);
     }
+  }
+
+  void add_to_few(const T* values, std::int64_t count) {
+    const std::int64_t depth = operands_.value_depth;
+    // A row of ones stands in for the sums, and comes back as what they are to be scaled by.
+    std::array<T, kPanelColumns> decay;
+    decay.fill(1);
+    absorb<T>({columns_, kStride, maximum_.data(), total_.data(), decay.data(), 1}, memory_.scores,
+              count);
+    for (std::int64_t i = 0; i < count_; ++i) {
+      for (T& sum : std::span(&sum_of(i, 0), depth)) sum *= decay[i];
+    }
+    multiply<T>({.rows = count_,
+                 .columns = depth,
+                 .depth = count,
+                 .a = memory_.scores,
+                 .a_row_stride = 1,
+                 .a_depth_stride = kStride,
+                 .b = values,
+                 .b_depth_stride = depth,
+                 .c = memory_.sums,
+                 .c_row_stride = depth,
+                 .accumulate = true});
   }
 
   void add_product(const Operand* values, const Operand* weights, std::int64_t steps) const {
@@ -207,9 +274,7 @@ class QueryTile {
         memory_.rows[key * operands_.value_depth + d] = std::isfinite(value) ? value : 0;
         if (std::isfinite(value)) continue;
         for (std::int64_t i = 0; i < count_; ++i) {
-          if (memory_.scores[key * kStride + i] != kHidden<T>) {
-            memory_.sums[d * kStride + i] += value;
-          }
+          if (memory_.scores[key * kStride + i] != kHidden<T>) sum_of(i, d) += value;
         }
       }
     }
@@ -222,7 +287,7 @@ class QueryTile {
       const Line out = operands_.out_rows.at(sequence_, queries_[i].head, queries_[i].row);
       T* y = staging_for(out, memory_.rows);
       const T scale = total_[i] == 0 ? 0 : 1 / total_[i];
-      for (std::int64_t d = 0; d < depth; ++d) y[d] = memory_.sums[d * kStride + i] * scale;
+      for (std::int64_t d = 0; d < depth; ++d) y[d] = sum_of(i, d) * scale;
       write(y, out, depth);
       operands_.write_lse(queries_[i], maximum_[i], total_[i]);
     }
@@ -236,6 +301,7 @@ class QueryTile {
   Lengths lengths_;
   std::int64_t count_;  ///< Of the live queries.
   std::int64_t columns_;
+  bool few_;
   std::array<Query, kTileQueries> queries_;
   std::array<T, kTileQueries> maximum_;
   std::array<T, kTileQueries> total_;
@@ -255,8 +321,8 @@ class TiledAttention : public Job {
       const std::int64_t kv_head = task / tiles % operands_.kv_heads;
       // Under a causal mask the last tiles are the longest, so they start first.
       const std::int64_t first = (tiles - 1 - task % tiles) * kTileQueries;
-      const TileMemory<T> memory{queries_[worker], sums_[worker], scores_[worker], rows_[worker],
-                                 pairs_[worker]};
+      const TileMemory<T> memory{queries_[worker], sums_[worker],   scores_[worker],
+                                 rows_[worker],    turned_[worker], pairs_[worker]};
       QueryTile<Operand>(operands_, memory, sequence, kv_head, first).run();
     };
     parallel_for_each(threads(), operands_.batch * operands_.kv_heads * tiles,
@@ -270,6 +336,7 @@ class TiledAttention : public Job {
   PerWorker<T> sums_ = reserve_per_worker<T>(operands_.value_depth * kStride);
   PerWorker<T> scores_ = reserve_per_worker<T>(kTileKeys * kStride);
   PerWorker<T> rows_ = reserve_per_worker<T>(kTileKeys * widest_);
+  PerWorker<T> turned_ = reserve_per_worker<T>((kFewQueries + operands_.depth) * kTileKeys);
   PerWorker<Bf16Pair> pairs_ = reserve_per_worker<Bf16Pair>(
       std::is_same_v<Operand, Bf16Pair> ? kTileKeys / 2 * (kStride + operands_.value_depth) : 0);
 };
