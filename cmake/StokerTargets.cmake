@@ -14,8 +14,10 @@ endif()
 find_program(STOKER_CCACHE ccache)
 if(STOKER_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # A base folder lets checkouts and build folders share objects. Depend mode makes a miss cheap.
+  # Without that sloppiness, ccache keeps nothing that uses a precompiled header.
   set(CMAKE_CXX_COMPILER_LAUNCHER
-    env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_DEPEND=1 ${STOKER_CCACHE})
+    env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_DEPEND=1
+    CCACHE_SLOPPINESS=pch_defines,time_macros ${STOKER_CCACHE})
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
@@ -51,13 +53,11 @@ function(stoker_configure target folder)
 endfunction()
 
 # Compiles the common headers, and any others given, once for all of `target`, which saves about a
-# second a file. Not where the compile commands are exported: clang's tools cannot read the result.
+# second a file.
 function(stoker_precompile target)
-  if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
-    target_precompile_headers(${target} PRIVATE
-      <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory> <mutex> <optional> <span>
-      <string> <variant> <vector> <fmt/core.h> ${ARGN})
-  endif()
+  target_precompile_headers(${target} PRIVATE
+    <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory> <mutex> <optional> <span>
+    <string> <variant> <vector> <fmt/core.h> ${ARGN})
 endfunction()
 
 function(stoker_executable target)

@@ -24,6 +24,10 @@ foreach(folder IN LISTS folders)
   endif()
   # Tests spend their time in the library, and compile faster unoptimised.
   target_compile_options(${test} PRIVATE -O0)
+  list(LENGTH sources count)
+  if(count GREATER 3)
+    stoker_precompile(${test} <gmock/gmock.h>)
+  endif()
   gtest_discover_tests(${test} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     TEST_FILTER -${vulkan_rows} PROPERTIES FAIL_REGULAR_EXPRESSION ${layer_complaint})
 endforeach()

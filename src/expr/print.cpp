@@ -60,7 +60,7 @@ std::string to_string(const Formula& formula) {
   constexpr std::size_t kLimit = 200;
   std::string out;
   expr::describe(formula.graph(), formula.graph().nodes.back(), kLimit, out);
-  return out.size() < kLimit ? out : out.substr(0, kLimit) + "...";
+  return out.size() < kLimit ? out : text("{:.{}}...", out, kLimit);
 }
 
 }  // namespace stoker
