@@ -95,10 +95,12 @@ class Parser {
     const std::string_view name = word.substr(0, equals);
     const std::string_view value = word.substr(equals + 1);
     const auto input = std::ranges::find(op_.inputs, name, &experimental::Input::name);
+    const experimental::Parameter* parameter = find(name);
     // Some names, such as kv_len, stand for a tensor or for a number.
-    if (input != op_.inputs.end() && (value.find(':') != std::string_view::npos || !find(name))) {
+    const bool is_tensor = parameter == nullptr || value.find(':') != std::string_view::npos;
+    if (input != op_.inputs.end() && is_tensor) {
       place(input - op_.inputs.begin(), value);
-    } else if (const experimental::Parameter* parameter = find(name)) {
+    } else if (parameter != nullptr) {
       parameter->set(call.options.get(), parse_value(value));
     } else {
       throw UsageError(fmt::format("{} has no input or option of that name", op_.name));

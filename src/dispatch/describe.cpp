@@ -47,11 +47,12 @@ std::string describe_options(const experimental::Operator& op, const void* optio
 std::string describe_call(const experimental::Call& call) {
   const experimental::Operator& op = *call.op;
   std::vector<std::string> inputs;
-  std::vector<std::string> outputs;
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
-    if (call.input(i).defined())
-      inputs.push_back(describe_operand(op.input(i).name, call.input(i)));
+    if (!call.input(i).defined()) continue;
+    inputs.push_back(describe_operand(op.input(i).name, call.input(i)));
   }
+  std::vector<std::string> outputs;
+  outputs.reserve(call.outputs.size());
   for (std::size_t i = 0; i < call.outputs.size(); ++i) {
     outputs.push_back(describe_operand(op.outputs[i], call.output(i)));
   }

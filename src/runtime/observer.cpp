@@ -29,12 +29,12 @@ Observer::~Observer() {
   --in_existence;
 }
 
-void Observer::show(const experimental::Call& call) {
+void Observer::show(const experimental::Call& call) const {
   const Pause pause;
   if (hooks_.see) hooks_.see(call);
 }
 
-void Observer::hand_over(const experimental::Kernel& row, const experimental::Call& call) {
+void Observer::hand_over(const experimental::Kernel& row, const experimental::Call& call) const {
   const Pause pause;
   if (hooks_.launch) {
     hooks_.launch(row, call);

@@ -29,8 +29,8 @@ class Observer {
     return in_existence.load(std::memory_order_relaxed) > 0 ? active : nullptr;
   }
 
-  void show(const experimental::Call& call);
-  void hand_over(const experimental::Kernel& row, const experimental::Call& call);
+  void show(const experimental::Call& call) const;
+  void hand_over(const experimental::Kernel& row, const experimental::Call& call) const;
 
  private:
   class Pause;
