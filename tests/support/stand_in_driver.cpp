@@ -138,5 +138,19 @@ int cuLaunchKernelEx(const LaunchConfig* config, Handle, void**, void**) {
                     config->shared_bytes <= std::max(48U << 10U, std::exchange(shared_limit, 0));
   return fits ? kSuccess : kInvalidValue;
 }
+
+int cuTensorMapEncodeTiled(void*, int type, unsigned rank, const void* data,
+                           const std::uint64_t* extents, const std::uint64_t* strides,
+                           const unsigned* box, const unsigned*, int, int swizzle, int, int) {
+  const unsigned row_bytes = box[0] << type;
+  bool fits = rank >= 1 && rank <= 5 && reinterpret_cast<std::uintptr_t>(data) % 16 == 0 &&
+              row_bytes % 16 == 0 && (swizzle == 0 || row_bytes <= 16U << swizzle);
+  for (unsigned axis = 0; fits && axis < rank; ++axis) {
+    fits = extents[axis] >= 1 && extents[axis] <= 1ULL << 32U && box[axis] >= 1 &&
+           box[axis] <= 256 &&
+           (axis == 0 || (strides[axis - 1] % 16 == 0 && strides[axis - 1] < 1ULL << 40U));
+  }
+  return fits ? kSuccess : kInvalidValue;
+}
 }
 // NOLINTEND(readability-identifier-naming)

@@ -103,6 +103,12 @@ struct Driver {
   Status (*module_function)(Handle*, Handle, const char*) = library["cuModuleGetFunction"];
   Status (*function_set)(Handle, int, int) = library["cuFuncSetAttribute"];
   Status (*launch)(const LaunchConfig*, Handle, void**, void**) = library["cuLaunchKernelEx"];
+
+  Status (*encode_tensor_map)(void* map, int type, unsigned rank, const void* data,
+                              const std::uint64_t* extents, const std::uint64_t* strides,
+                              const unsigned* box, const unsigned* steps, int interleave,
+                              int swizzle, int l2_promotion,
+                              int fill) = library["cuTensorMapEncodeTiled"];
 };
 
 /// Loaded and started on first use. no_device if that fails.

@@ -96,7 +96,7 @@ struct GroupProducts {
 
   static void await_stage() {
     await_copies();
-    show_to_products();
+    show_to_engines();
   }
   template <int kPending, int kCount>
   static void await(float (&c)[kCount]) {

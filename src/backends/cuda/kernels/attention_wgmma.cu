@@ -69,7 +69,7 @@ class WarpgroupAttention {
 
   u64 take(u32 item) const {
     ring_.filled[item % kSlots].await(item / kSlots);
-    show_to_products();
+    show_to_engines();
     return panel_descriptor(shared_address(slots_) + item % kSlots * kSlotBytes, kPanelBytes);
   }
   void release(u32 item) {

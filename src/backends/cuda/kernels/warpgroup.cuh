@@ -1,8 +1,8 @@
-// Hopper's products by a warpgroup of four warps, and the barriers that feed them. A warp holds
-// 16 rows of the left operand and of the sums, laid out as in mma.cuh.
+// Hopper's products by a warpgroup of four warps. A warp holds 16 rows of the left operand and of
+// the sums, laid out as in mma.cuh.
 #pragma once
 
-#include "backends/cuda/kernels/mma.cuh"
+#include "backends/cuda/kernels/bulk_copy.cuh"
 
 namespace stoker::cuda {
 
@@ -75,34 +75,5 @@ void await_products(float (&c)[kCount]) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
   pin(c);
 }
-
-/// A barrier in shared memory. It completes a phase each time that its count has arrived.
-class PhaseBarrier {
- public:
-  void begin(int count) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(count) : "memory");
-  }
-  void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory"); }
-  /// Arrives once the copies that this thread has started have landed.
-  void arrive_after_copies() {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
-  }
-  /// Phases count from 0, and phase -1 is complete from the start.
-  void await(int phase) const {
-    asm volatile(
-        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; "
-        "@!done bra again; }" ::"r"(address()),
-        "r"(phase & 1)
-        : "memory");
-  }
-
- private:
-  u32 address() const { return shared_address(&state_); }
-
-  u64 state_;
-};
-
-/// Lets the products see what copies and stores have written to shared memory.
-inline void show_to_products() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 }  // namespace stoker::cuda
