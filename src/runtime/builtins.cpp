@@ -8,6 +8,7 @@
 #include "backends/vulkan/backend.hpp"
 #include "core/names.hpp"
 #include "ops/records.hpp"
+#include "runtime/combining.hpp"
 #include "runtime/gradients/rules.hpp"
 
 namespace stoker {
@@ -18,6 +19,7 @@ struct BackendEntry {
   decltype(&cpu::devices) devices;
   decltype(&cpu::open) open;
   decltype(&cpu::add_kernels) add_kernels;
+  std::span<const Combiner> (*combiners)() = nullptr;
 };
 
 /// In the order that "auto" prefers them.
@@ -111,6 +113,11 @@ Device Device::with_stream(void* stream) const {
   DeviceOptions options = implementation_->options();
   options.stream = stream;
   return open_device(info(), options);
+}
+
+std::span<const Combiner> combiners_of(Backend backend) {
+  const BackendEntry& entry = *std::ranges::find(kBackends, backend, &BackendEntry::backend);
+  return entry.combiners ? entry.combiners() : std::span<const Combiner>();
 }
 
 experimental::Table& experimental::table() {

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
+#include "runtime/combining.hpp"
 #include "runtime/fusion.hpp"
 #include "runtime/joining.hpp"
 #include "runtime/observer.hpp"
@@ -163,6 +164,7 @@ Plan capture(const Device& device, const std::function<void()>& calls) {
     calls();
     fuse_elementwise_steps(recording);
     join_steps(recording);
+    combine_steps(recording);
     results = take_results(recording);
     state.steps = std::move(recording.steps);
     interludes = std::move(recording.interludes);

@@ -1,7 +1,6 @@
 #include "runtime/joining.hpp"
 
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
 #include "core/layout.hpp"
@@ -10,8 +9,6 @@
 namespace stoker {
 namespace {
 
-using Run = std::ranges::subrange<std::deque<Step>::iterator>;
-
 bool are_alike(const Step& a, const Step& b) {
   return a.kernel == b.kernel && a.kernel->joins_calls && !a.tensors.back().defined() &&
          std::ranges::all_of(a.call.op->parameters, [&](const experimental::Parameter& parameter) {
@@ -19,7 +16,7 @@ bool are_alike(const Step& a, const Step& b) {
          });
 }
 
-bool are_independent(const Run& steps) {
+bool are_independent(const StepRun& steps) {
   struct Use {
     ByteRange range;
     bool writes;
@@ -44,7 +41,7 @@ bool are_independent(const Run& steps) {
   return true;
 }
 
-void add_as_one(std::deque<Step>& steps, const Run& run) {
+void add_as_one(std::deque<Step>& steps, const StepRun& run) {
   std::vector<const Tensor*> inputs;
   std::vector<Tensor> outputs;
   for (const Step& step : run) {
@@ -57,7 +54,7 @@ void add_as_one(std::deque<Step>& steps, const Run& run) {
   steps.emplace_back(*run.front().kernel, call, run.front().tensors.back());
 }
 
-void add_joined(std::deque<Step>& steps, const Run& all) {
+void add_joined(std::deque<Step>& steps, const StepRun& all) {
   for (auto first = all.begin(); first != all.end();) {
     const auto end = std::find_if_not(first + 1, all.end(),
                                       [&](const Step& next) { return are_alike(*first, next); });
@@ -69,17 +66,8 @@ void add_joined(std::deque<Step>& steps, const Run& all) {
 }  // namespace
 
 void join_steps(Recording& recording) {
-  std::deque<Step>& apart = recording.steps;
-  if (std::ranges::adjacent_find(apart, are_alike) == apart.end()) return;
-  std::deque<Step> steps;
-  auto first = apart.begin();
-  for (Interlude& interlude : recording.interludes) {
-    const auto end = apart.begin() + static_cast<std::ptrdiff_t>(interlude.steps_before);
-    add_joined(steps, {std::exchange(first, end), end});
-    interlude.steps_before = steps.size();
-  }
-  add_joined(steps, {first, apart.end()});
-  apart = std::move(steps);
+  if (std::ranges::adjacent_find(recording.steps, are_alike) == recording.steps.end()) return;
+  recording.rewrite(add_joined);
 }
 
 void run_joined(const Device& device, const std::function<void()>& calls) {

@@ -63,6 +63,18 @@ std::shared_ptr<detail::Storage> Recording::defer(const Device& device, std::siz
   return deferred.emplace_back(storage);
 }
 
+void Recording::rewrite(const std::function<void(std::deque<Step>&, const StepRun&)>& add) {
+  std::deque<Step> rewritten;
+  auto first = steps.begin();
+  for (Interlude& interlude : interludes) {
+    const auto end = steps.begin() + static_cast<std::ptrdiff_t>(interlude.steps_before);
+    add(rewritten, {std::exchange(first, end), end});
+    interlude.steps_before = rewritten.size();
+  }
+  add(rewritten, {first, steps.end()});
+  steps = std::move(rewritten);
+}
+
 Tensor Tensor::empty(const Device& device, DType dtype, const Dims& shape) {
   Tensor tensor;
   allocate(tensor, device, dtype, shape, Recording::current());

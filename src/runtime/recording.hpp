@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <ranges>
 #include <string_view>
 #include <vector>
 
@@ -27,6 +28,8 @@ struct Step {
   const experimental::Kernel* kernel;
   experimental::Call call;
 };
+
+using StepRun = std::ranges::subrange<std::deque<Step>::iterator>;
 
 /// Host code that a plan runs between two of its steps.
 struct Interlude {
@@ -55,6 +58,9 @@ class Recording {
 
   /// A new storage. On the capture's device, it is without memory until the capture ends.
   std::shared_ptr<detail::Storage> defer(const Device& device, std::size_t bytes);
+
+  /// Replaces each run of steps between interludes by what `add` appends for it.
+  void rewrite(const std::function<void(std::deque<Step>&, const StepRun&)>& add);
 
   std::deque<Step> steps;
   std::vector<Interlude> interludes;
