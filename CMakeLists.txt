@@ -13,6 +13,7 @@ include(GNUInstallDirs)
 include(StokerTargets)
 include(StokerDependencies)
 include(StokerEmbed)
+include(StokerExports)
 
 stoker_glob(kernel_sources
   src/core/*.cpp src/expr/*.cpp src/ops/*.cpp src/dispatch/*.cpp src/backends/*.cpp
@@ -22,6 +23,15 @@ target_link_libraries(stoker PRIVATE
   fmt::fmt hwy::hwy Vulkan::Headers VulkanMemoryAllocator::headers glslang::glslang
   glslang::glslang-default-resource-limits Threads::Threads ${CMAKE_DL_LIBS})
 stoker_precompile(stoker)
+
+# DLPack and the C interface. They alone need DLPack's header.
+stoker_glob(interop_sources src/interop/*.cpp)
+add_library(stoker_interop OBJECT ${interop_sources})
+stoker_configure(stoker_interop ${CMAKE_INSTALL_LIBDIR})
+target_include_directories(stoker_interop PRIVATE include src)
+target_compile_definitions(stoker_interop PRIVATE STOKER_VERSION="${PROJECT_VERSION}")
+target_link_libraries(stoker_interop PRIVATE fmt::fmt DLPack::headers)
+target_sources(stoker PRIVATE $<TARGET_OBJECTS:stoker_interop>)
 
 stoker_glob(cpu_sources src/backends/cpu/*.cpp)
 # Both flags keep IEEE results. Without traps, loops that choose between floats vectorise; without
@@ -63,6 +73,7 @@ if(STOKER_PYTHON)
 endif()
 
 if(STOKER_TESTS)
+  enable_language(C)
   enable_testing()
   add_subdirectory(tests)
 endif()

@@ -35,6 +35,12 @@ stoker_require(glslang::glslang
   OPTIONS BUILD_EXTERNAL=OFF ENABLE_OPT=OFF ENABLE_HLSL=OFF ENABLE_GLSLANG_BINARIES=OFF
           GLSLANG_TESTS=OFF GLSLANG_ENABLE_INSTALL=OFF)
 
+# Its CMake package calls every release 0.6, so the header must show its age itself.
+stoker_require(DLPack::headers
+  HEADER dlpack/dlpack.h CONTAINING DLPackExchangeAPIHeader
+  CONDA "dlpack>=1.3,<2"
+  URL https://github.com/dmlc/dlpack/archive/refs/tags/v1.3.tar.gz)
+
 if(STOKER_MODELS)
   stoker_require(nlohmann_json::nlohmann_json
     PACKAGE nlohmann_json 3.11

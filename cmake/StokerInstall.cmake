@@ -1,4 +1,4 @@
-# Headers, bundled libraries and the package that find_package(stoker) reads.
+# Headers, bundled libraries and what find_package(stoker) and pkg-config read.
 
 include(CMakePackageConfigHelpers)
 
@@ -12,3 +12,15 @@ install(FILES ${version_file} DESTINATION ${package_dir})
 
 # Every dependency is private, so the exported targets are the whole package.
 install(EXPORT stoker NAMESPACE stoker:: FILE stoker-config.cmake DESTINATION ${package_dir})
+
+# The paths start at the file itself, so that an installation can be moved.
+function(stoker_pkg_config library link)
+  file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(cmake/stoker.pc.in ${library}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${library}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+stoker_pkg_config(stoker -lstoker)
+if(STOKER_MODELS)
+  stoker_pkg_config(stoker-models "-lstoker_models -lstoker")
+endif()

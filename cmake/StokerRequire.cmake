@@ -7,6 +7,7 @@
 #   PACKAGE <name> <least version>     how to find a library that has a CMake package
 #   HEADER <file> [LIBRARY <name>]     how to find one that has none
 #   FOLDER <name>                      where, below include/, some packages put that header
+#   CONTAINING <text>                  what that header holds if it is new enough
 #   CONDA <package>...                 its name on conda-forge, with a version range
 #   URL <archive>                      the upstream release
 #   UPSTREAM_TARGET <name>             upstream's name for <target>, if that differs
@@ -16,12 +17,20 @@ include(FetchContent)
 
 find_program(STOKER_CONDA NAMES micromamba mamba conda pixi)
 
-# The helpers are macros, and so see the arguments of stoker_require.
+# The helpers see the arguments of stoker_require.
+function(_stoker_check_header is_usable folder)
+  file(READ ${folder}/${arg_HEADER} text)
+  if(arg_CONTAINING AND NOT text MATCHES "${arg_CONTAINING}")
+    set(${is_usable} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
 macro(_stoker_find)
   if(arg_PACKAGE)
     find_package(${arg_PACKAGE} CONFIG QUIET GLOBAL HINTS ${prefix})
   else()
-    find_path(${name}_INCLUDE_DIR ${arg_HEADER} HINTS ${prefix}/include PATH_SUFFIXES ${arg_FOLDER})
+    find_path(${name}_INCLUDE_DIR ${arg_HEADER} HINTS ${prefix}/include PATH_SUFFIXES ${arg_FOLDER}
+      VALIDATOR _stoker_check_header)
     if(arg_LIBRARY)
       find_library(${name}_LIBRARY ${arg_LIBRARY} HINTS ${prefix}/lib)
     endif()
@@ -77,7 +86,7 @@ endmacro()
 
 function(stoker_require target)
   cmake_parse_arguments(PARSE_ARGV 1 arg
-    "" "HEADER;FOLDER;LIBRARY;URL;UPSTREAM_TARGET" "PACKAGE;CONDA;OPTIONS")
+    "" "HEADER;FOLDER;CONTAINING;LIBRARY;URL;UPSTREAM_TARGET" "PACKAGE;CONDA;OPTIONS")
   string(REGEX MATCH "^[^:]+" name ${target})
   set(prefix ${PROJECT_BINARY_DIR}/conda/${name})
   list(APPEND CMAKE_PREFIX_PATH ${prefix})  # For the packages that this one needs.

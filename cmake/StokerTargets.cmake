@@ -82,6 +82,7 @@ function(stoker_library target)
   # nanoseconds.
   target_compile_options(${target} PRIVATE -fno-semantic-interposition)
   target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
+  stoker_limit_exports(${target})
 
   add_custom_command(TARGET ${target} POST_BUILD
     COMMAND ${CMAKE_COMMAND} -DLIBRARY=$<TARGET_FILE:${target}> -DDESTINATION=${STOKER_BUNDLE_DIR}

@@ -39,6 +39,7 @@ set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_include_directories(stand_in_driver PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(cuda_test PRIVATE stand_in_driver)
 
+target_link_libraries(c_test PRIVATE DLPack::headers)
 target_link_libraries(vulkan_test PRIVATE Vulkan::Headers)
 add_test(NAME vulkan.verify COMMAND kernels_test --gtest_filter=${vulkan_rows})
 set_tests_properties(vulkan.verify PROPERTIES ENVIRONMENT ${quick_lavapipe}
@@ -54,8 +55,10 @@ endforeach()
 set_property(TEST vulkan.subgroups_of_16 APPEND PROPERTY
   ENVIRONMENT VK_DRIVER_FILES=${PROJECT_SOURCE_DIR}/build/debian-lavapipe/driver.json)
 
-# examples/<name>.cpp makes example_<name>, which is run as a test. It sees what a user sees.
-stoker_glob(examples examples/*.cpp)
+# examples/<name>.cpp or .c makes example_<name>, which is run as a test. It sees what a user sees.
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_C_EXTENSIONS OFF)
+stoker_glob(examples examples/*.cpp examples/*.c)
 foreach(source IN LISTS examples)
   cmake_path(GET source STEM name)
   stoker_executable(example_${name} ${source})

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdio>
 #include <system_error>
 
 #include "core/fail.hpp"
@@ -19,7 +18,5 @@ std::string_view to_string(ErrorCode code) {
 void fail_io(std::string_view action, std::string_view path) {
   fail(ErrorCode::io, "cannot {} {}: {}", action, path, std::generic_category().message(errno));
 }
-
-void warn(std::string_view message) { std::fputs(text("stoker: {}\n", message).c_str(), stderr); }
 
 }  // namespace stoker
