@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <random>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -18,7 +19,7 @@ std::string link_to(int descriptor) { return text("/proc/self/fd/{}", descriptor
 }  // namespace
 
 AtomicFile::AtomicFile(std::string path)
-    : path_(std::move(path)), partial_path_(text("{}.{}{}", path_, getpid(), kPartial)) {
+    : path_(std::move(path)), partial_path_(partial_path_for(path_)) {
   std::error_code unknown;
   const std::filesystem::file_status existing = std::filesystem::status(path_, unknown);
   if (exists(existing) && !is_regular_file(existing)) {
@@ -62,6 +63,12 @@ std::int64_t AtomicFile::publish() {
   nameless_ = false;
   if (std::rename(partial_path_.c_str(), path_.c_str()) != 0) fail_io("write", path_);
   return size_;
+}
+
+std::string partial_path_for(const std::string& path) {
+  // Containers that share a folder reuse each other's process numbers.
+  std::random_device bits;
+  return text("{}.{}{}", path, std::uint64_t{bits()} << 32U | bits(), AtomicFile::kPartial);
 }
 
 void write_atomically(const std::string& path, std::string_view content) {

@@ -29,6 +29,9 @@ class AtomicFile {
   std::int64_t size_ = 0;
 };
 
+/// A name beside `path` that no other writer takes, in this process or any other.
+std::string partial_path_for(const std::string& path);
+
 void write_atomically(const std::string& path, std::string_view content);
 
 }  // namespace stoker

@@ -1,13 +1,12 @@
 #include "core/disk_cache.hpp"
 
-#include <unistd.h>
-
 #include <cstdint>
 #include <cstdlib>
 #include <fstream>
 #include <optional>
 #include <sstream>
 
+#include "core/atomic_file.hpp"
 #include "core/fail.hpp"
 
 namespace stoker {
@@ -32,7 +31,7 @@ std::optional<std::string> read_entry(const fs::path& path, const std::string& k
 void write_entry(const fs::path& path, const std::string& body) {
   std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);
-  const fs::path draft = text("{}.{}.tmp", path.string(), gettid());
+  const fs::path draft = partial_path_for(path);
   std::ofstream file(draft, std::ios::binary);
   file << fingerprint(body) << body;
   file.close();

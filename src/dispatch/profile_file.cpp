@@ -15,8 +15,9 @@ namespace {
 constexpr std::string_view kMagic = "stoker-profile ";
 constexpr std::string_view kVersion = "1";
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-/// Some hundred thousand entries.
+// Tuning a model adds some dozens of lines.
 constexpr std::uintmax_t kMostBytes = 32 << 20;
+constexpr std::ptrdiff_t kMostLines = 1 << 18;
 
 std::vector<std::string_view> split(std::string_view whole, char separator) {
   std::vector<std::string_view> parts;
@@ -33,7 +34,9 @@ std::string read_whole(const std::string& path) {
   std::error_code error;
   const std::uintmax_t bytes = std::filesystem::file_size(path, error);
   if (error) fail(ErrorCode::io, "cannot read the profile {}: {}", path, error.message());
-  if (bytes > kMostBytes) fail(ErrorCode::bad_file, "{} is too large to be a profile", path);
+  if (bytes > kMostBytes) {
+    fail(ErrorCode::bad_file, "{} is larger than a profile's limit of {} bytes", path, kMostBytes);
+  }
   const std::ifstream file(path, std::ios::binary);
   if (!file) fail_io("read the profile", path);
   std::ostringstream content;
@@ -57,16 +60,19 @@ void check_heading(std::string_view heading, const std::string& path) {
 
 ProfileEntries read_profile(const std::string& path) {
   const std::string content = read_whole(path);
+  if (std::ranges::count(content, '\n') > kMostLines) {
+    fail(ErrorCode::bad_file, "{} is longer than a profile's limit of {} lines", path, kMostLines);
+  }
   const std::vector<std::string_view> lines = split(content, '\n');
   check_heading(lines.front(), path);
   ProfileEntries entries;
   for (std::size_t i = 1; i < lines.size(); ++i) {
     if (lines[i].empty() || lines[i].starts_with('#')) continue;
-    const std::vector<std::string_view> parts = split(lines[i], '\t');
-    if (parts.size() != 5) {
+    if (const auto count = std::ranges::count(lines[i], '\t') + 1; count != 5) {
       fail(ErrorCode::bad_file, "{}, line {}: expected 5 fields with tabs between them, got {}",
-           path, i + 1, parts.size());
+           path, i + 1, count);
     }
+    const std::vector<std::string_view> parts = split(lines[i], '\t');
     const std::vector<std::string> fields(parts.begin(), parts.end());
     entries[{fields[0], fields[1]}] = {fields[2], fields[3], fields[4]};
   }

@@ -11,6 +11,27 @@
 #include "core/fail.hpp"
 
 namespace stoker::formats {
+namespace {
+
+/// What a file that begins with `start` is, among those that get taken for a model's.
+std::string_view recognise(std::string_view start) {
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) {
+    return "it is UTF-16 text; save it as UTF-8";
+  }
+  if (start.starts_with("PK\3\4")) return "it is a zip archive, as PyTorch's own checkpoints are";
+  if (start.starts_with("GGUF")) return "it is a GGUF file";
+  if (start.size() > 10 && start.substr(4, 6) == std::string_view("\0\0\0\0{\"", 6)) {
+    return "it is a safetensors file; give the folder that holds it and its config.json";
+  }
+  const std::string_view content = first_content(start);
+  if (content.empty()) return "it is empty";
+  if (content.starts_with("version https://git-lfs")) {
+    return "it is a Git LFS pointer; `git lfs pull` fetches the file";
+  }
+  return content.starts_with('<') ? "it is a web page" : "";
+}
+
+}  // namespace
 
 File::File(std::string path)
     // O_NONBLOCK keeps a named pipe from hanging the call; regular files ignore it.
@@ -37,18 +58,21 @@ void File::read(std::int64_t offset, std::int64_t bytes, void* destination) cons
 }
 
 std::string File::read(std::int64_t offset, std::int64_t bytes) const {
+  if (bytes > size_ - offset) fail(ErrorCode::bad_file, "{}: the file is cut short", path_);
   std::string content(static_cast<std::size_t>(bytes), '\0');
   read(offset, bytes, content.data());
   return content;
 }
 
 void File::reject_as(std::string_view format) const {
-  const std::string start = read(0, std::min<std::int64_t>(size_, 32));
-  std::string_view hint;
-  if (start.empty()) hint = "; it is empty";
-  if (start.starts_with("version https://git-lfs")) hint = "; it is a Git LFS pointer";
-  if (start.starts_with("<!") || start.starts_with("<html")) hint = "; it is a web page";
-  fail(ErrorCode::bad_file, "{} is not a {} file{}", path_, format, hint);
+  const std::string_view hint = recognise(read(0, std::min<std::int64_t>(size_, 4096)));
+  fail(ErrorCode::bad_file, "{} is not a {} file{}{}", path_, format, hint.empty() ? "" : ": ",
+       hint);
+}
+
+std::string_view first_content(std::string_view text) {
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
 }
 
 std::string read_text(const std::string& path) {

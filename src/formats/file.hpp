@@ -33,7 +33,14 @@ class File {
 /// The most that a JSON file, a template or a header may take. Real ones stay under 40 MB.
 inline constexpr std::int64_t kMaxTextBytes = 100'000'000;
 
+/// Of one file. The largest models have some thousands.
+inline constexpr std::int64_t kMaxTensors = 1 << 16;
+
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
 std::string read_text(const std::string& path);
+/// What follows a byte order mark and white space.
+std::string_view first_content(std::string_view text);
 
 bool is_file(const std::string& path);
 bool is_folder(const std::string& path);

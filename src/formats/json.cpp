@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -13,6 +14,8 @@ namespace stoker::formats {
 namespace {
 
 constexpr std::size_t kMaxDepth = 64;
+/// A tokenizer of 262,144 tokens has under two million.
+constexpr std::int64_t kMaxValues = 1 << 22;
 
 constexpr std::string_view kFloatTag = "__float__";
 constexpr std::pair<std::string_view, double> kSpecialFloats[]{
@@ -20,30 +23,50 @@ constexpr std::pair<std::string_view, double> kSpecialFloats[]{
     {"-Infinity", -std::numeric_limits<double>::infinity()},
     {"NaN", std::numeric_limits<double>::quiet_NaN()}};
 
-/// The parser knows no bare `Infinity`, so each becomes the tagged form.
-std::string tag_special_floats(std::string_view json) {
-  std::string tagged;
-  for (bool in_string = false; !json.empty();) {
-    const auto* special = std::ranges::find_if(kSpecialFloats, [&](const auto& entry) {
-      return !in_string && json.starts_with(entry.first);
-    });
-    if (special != std::end(kSpecialFloats)) {
-      tagged += text(R"({{"{}":"{}"}})", kFloatTag, special->first);
-      json.remove_prefix(special->first.size());
-      continue;
+/// What is learnt of a text before anything is allocated for its values.
+struct Survey {
+  explicit Survey(std::string_view json) {
+    for (std::size_t at = 0; at < json.size(); ++at) {
+      const char next = json[at];
+      if (next == '"') {
+        while (++at < json.size() && json[at] != '"') at += json[at] == '\\' ? 1 : 0;
+      } else if (next == ',' || next == '[' || next == '{') {
+        ++values;
+      } else if (next == 'I' || next == 'N' || next == '-') {
+        at += note_special_float(json.substr(at));
+      }
     }
-    const std::string_view next = json.substr(0, in_string && json.front() == '\\' ? 2 : 1);
-    if (next == "\"") in_string = !in_string;
-    tagged += next;
-    json.remove_prefix(next.size());
   }
-  return tagged;
+
+  /// Gives how many of its letters follow the first.
+  std::size_t note_special_float(std::string_view rest) {
+    for (const auto& [name, number] : kSpecialFloats) {
+      if (!rest.starts_with(name) || std::ssize(special_floats) > values) continue;
+      if (values <= kMaxValues) special_floats.push_back(rest.substr(0, name.size()));
+      return name.size() - 1;
+    }
+    return 0;
+  }
+
+  std::int64_t values = 0;
+  std::vector<std::string_view> special_floats;  ///< Where they stand in the text.
+};
+
+/// The parser knows no bare `Infinity`, so each becomes the tagged form.
+std::string with_tags(std::string_view json, std::span<const std::string_view> special_floats) {
+  std::string tagged;
+  const char* taken = json.begin();
+  for (const std::string_view word : special_floats) {
+    tagged.append(taken, word.begin()).append(text(R"({{"{}":"{}"}})", kFloatTag, word));
+    taken = word.end();
+  }
+  return tagged.append(taken, json.end());
 }
 
 /// Builds a Value from the parser's events, with no second tree in between.
 class Builder {
  public:
-  explicit Builder(std::string_view file) : file_(file) {}
+  Builder(std::string_view json, std::string_view file) : json_(json), file_(file) {}
 
   Value take() { return std::move(root_); }
 
@@ -77,7 +100,12 @@ class Builder {
 
   [[noreturn]] bool parse_error(std::size_t position, const std::string& /*token*/,
                                 const std::exception& /*error*/) {
-    fail(ErrorCode::bad_file, "{}: invalid JSON near byte {}", file_, position);
+    if (position > json_.size())
+      fail(ErrorCode::bad_file, "{}: invalid JSON: it is cut short", file_);
+    const std::string_view before = json_.substr(0, position - 1);
+    const auto lines = std::ranges::count(before, '\n');
+    fail(ErrorCode::bad_file, "{}: invalid JSON near {}column {}", file_,
+         lines > 0 ? text("line {}, ", lines + 1) : "", before.size() - before.rfind('\n'));
   }
 
  private:
@@ -111,6 +139,7 @@ class Builder {
     return add(std::move(value));
   }
 
+  std::string_view json_;
   std::string_view file_;
   std::vector<Container> open_;
   Value root_;
@@ -119,15 +148,21 @@ class Builder {
 }  // namespace
 
 Setting parse_json(std::string_view json, const std::string& file) {
-  Builder builder(file);
+  const Survey survey(json);
+  if (survey.values > kMaxValues) {
+    fail(ErrorCode::bad_file, "{}: JSON holds more than {} values", file, kMaxValues);
+  }
+  std::string tagged;
+  if (!survey.special_floats.empty()) json = tagged = with_tags(json, survey.special_floats);
+  Builder builder(json, file);
   nlohmann::json::sax_parse(json, &builder);
   return {builder.take(), file};
 }
 
-Setting read_json(const std::string& path) { return parse_json(read_text(path), path); }
-
-Setting read_config_json(const std::string& path) {
-  return parse_json(tag_special_floats(read_text(path)), path);
+Setting read_json(const std::string& path) {
+  const std::string json = read_text(path);
+  if (!first_content(json).starts_with('{')) File(path).reject_as("JSON");
+  return parse_json(json, path);
 }
 
 Setting read_optional_json(const std::string& path) {

@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::int64_t kLengthBytes = 8;
 constexpr std::int64_t kLargest = std::numeric_limits<std::int64_t>::max();
+constexpr std::size_t kMaxShards = 4096;
 constexpr const char* kMetadata = "__metadata__";
 
 using NamedDType = std::pair<std::string_view, DType>;
@@ -49,7 +50,13 @@ std::string read_header(const File& file) {
   if (file.size() <= kLengthBytes) file.reject_as("safetensors");
   std::int64_t length = 0;
   file.read(0, kLengthBytes, &length);
-  if (length <= 0 || length > kMaxTextBytes) file.reject_as("safetensors");
+  if (length <= 0 || (length > kMaxTextBytes && file.read(kLengthBytes, 1) != "{")) {
+    file.reject_as("safetensors");
+  }
+  if (length > kMaxTextBytes) {
+    fail(ErrorCode::bad_file, "{}: the header is larger than the limit of {} bytes", file.path(),
+         kMaxTextBytes);
+  }
   return file.read(kLengthBytes, length);
 }
 
@@ -61,6 +68,9 @@ std::map<std::string, std::vector<std::string>> read_index(const std::string& pa
     const Setting shard(value, path, "weight_map." + name);
     if (!stays_inside(shard.string())) shard.reject_as_damaged("a file in the model's folder");
     shards[shard.string()].push_back(name);
+    if (shards.size() > kMaxShards) {
+      weight_map.reject_as_damaged(text("at most {} shards", kMaxShards));
+    }
   }
   return shards;
 }
@@ -71,6 +81,9 @@ StoredTensors read_safetensors(const std::string& path) {
   const auto file = std::make_shared<const File>(path);
   const std::string json = read_header(*file);
   const Setting header = parse_json(json, path);
+  if (std::ssize(header.map()) > kMaxTensors) {
+    header.reject_as_damaged(text("at most {} tensors", kMaxTensors));
+  }
   StoredTensors tensors;
   for (const auto& [name, value] : header.map()) {
     if (name == kMetadata) continue;
@@ -90,6 +103,7 @@ StoredTensors read_safetensors(const std::string& path) {
            name, tensor.shape, tensor.bytes(), range[1] - range[0]);
     }
   }
+  expect_apart(tensors);
   return tensors;
 }
 

@@ -7,6 +7,13 @@
 #include "core/fail.hpp"
 
 namespace stoker::formats {
+namespace {
+
+// Each key is looked up by a search, and each item costs a Setting.
+constexpr std::size_t kMaxKeys = 4096;
+constexpr std::size_t kMaxItems = 1 << 18;
+
+}  // namespace
 
 Setting::Setting(Value value, std::string file, std::string path)
     : value_(std::move(value)), file_(std::move(file)), path_(std::move(path)) {}
@@ -22,7 +29,7 @@ bool Setting::given() const { return !value_.missing() && !value_.is<std::nullpt
 Setting Setting::operator[](std::string_view key) const {
   if (given()) expect<Value::Map>("an object");
   read_keys_.emplace_back(key);
-  return {value_[key], file_, text("{}{}{}", path_, path_.empty() ? "" : ".", key)};
+  return {value_[key], file_, text("{}{}{}", path_, path_.empty() ? "" : ".", key.substr(0, 200))};
 }
 
 Setting Setting::item(std::int64_t index) const {
@@ -32,6 +39,7 @@ Setting Setting::item(std::int64_t index) const {
 std::vector<Setting> Setting::items() const {
   std::vector<Setting> items;
   if (!given()) return items;
+  if (list().size() > kMaxItems) reject_as_damaged(text("at most {} items", kMaxItems));
   while (items.size() < list().size()) items.push_back(item(std::ssize(items)));
   return items;
 }
@@ -42,9 +50,14 @@ bool Setting::flag(std::optional<bool> fallback) const {
 
 std::int64_t Setting::integer(std::int64_t least, std::int64_t most,
                               std::optional<std::int64_t> fallback) const {
-  if (fallback && !given()) return *fallback;
-  const auto* integer = value_.as<std::int64_t>();
-  if (integer == nullptr || *integer < least || *integer > most) {
+  std::optional<std::int64_t> integer = given() ? std::nullopt : fallback;
+  if (const auto* exact = value_.as<std::int64_t>()) integer = *exact;
+  // Python writes 8192.0 for a size that was multiplied by a float.
+  if (const auto* real = value_.as<double>();
+      real != nullptr && std::abs(*real) <= 0x1p53 && *real == std::trunc(*real)) {
+    integer = static_cast<std::int64_t>(*real);
+  }
+  if (!integer || *integer < least || *integer > most) {
     reject_as_damaged(text("an integer from {} to {}", least, most));
   }
   return *integer;
@@ -80,6 +93,7 @@ void Setting::ignore(std::initializer_list<std::string_view> keys) const {
 std::vector<std::string> Setting::unread() const {
   std::vector<std::string> keys;
   if (!given()) return keys;
+  if (map().size() > kMaxKeys) reject_as_damaged(text("at most {} settings", kMaxKeys));
   for (const auto& [key, value] : map()) {
     if (std::ranges::find(read_keys_, key) == read_keys_.end()) keys.push_back(key);
   }

@@ -74,4 +74,17 @@ const StoredTensor& add_tensor(StoredTensors& tensors, StoredTensor tensor,
   return entry->second;
 }
 
+void expect_apart(const StoredTensors& tensors) {
+  std::multimap<std::int64_t, const StoredTensor*> by_offset;
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.bytes() > 0) by_offset.emplace(tensor.offset, &tensor);
+  }
+  for (const StoredTensor* last = nullptr; const auto& [offset, tensor] : by_offset) {
+    if (last != nullptr && offset < last->offset + last->bytes()) {
+      reject(*tensor, text("overlaps '{}'", last->name));
+    }
+    last = tensor;
+  }
+}
+
 }  // namespace stoker::formats

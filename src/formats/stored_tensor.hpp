@@ -45,5 +45,7 @@ using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
 /// Adds `tensor`, whose offset counts from `data_start`, once it is known to lie inside its file.
 const StoredTensor& add_tensor(StoredTensors& tensors, StoredTensor tensor,
                                std::int64_t data_start);
+/// Of the tensors of one file. Shared bytes would let a small file fill any memory.
+void expect_apart(const StoredTensors& tensors);
 
 }  // namespace stoker::formats

@@ -105,7 +105,7 @@ Language read_language(const std::string& folder, const Setting& config) {
 }
 
 Checkpoint open_folder(const std::string& folder) {
-  const Setting json = formats::read_config_json(folder + "/config.json");
+  const Setting json = formats::read_json(folder + "/config.json");
   Config config = config_from_json(json);
   StoredTensors tensors = read_tensors(folder);
   ModuleNames names = config.mamba                    ? mamba_names(tensors)
@@ -126,6 +126,8 @@ Checkpoint open_gguf(const std::string& path) {
     add_end_tokens(gguf.metadata[text("tokenizer.ggml.{}_token_id", end)], language);
   }
   ModuleNames names = gguf_names(config.architecture == "gpt2");
+  // The specification's name, which llama.cpp does not write.
+  if (gguf.tensors.contains("pos_embd.weight")) names.positions = "pos_embd";
   return {path, std::move(config), std::move(names), std::move(gguf.tensors), std::move(language)};
 }
 
@@ -218,7 +220,7 @@ Checkpoint open_checkpoint(const std::string& path) {
     fail(ErrorCode::bad_file, "{}: {} query heads cannot share {} key heads evenly", path,
          config.heads, config.kv_heads);
   }
-  if (config.head_size == 0 || (config.rope && config.head_size % 2 != 0)) {
+  if (config.rope && config.head_size % 2 != 0) {
     fail(ErrorCode::bad_file, "{}: heads cannot have the size {}", path, config.head_size);
   }
   return checkpoint;

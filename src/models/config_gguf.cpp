@@ -29,8 +29,10 @@ void divide_frequencies(const formats::StoredTensor& stored, Rope& rope) {
          stored.name, divisors.size());
   }
   stored.file->read(stored.offset, stored.bytes(), divisors.data());
-  for (std::size_t pair = 0; pair < divisors.size(); ++pair)
-    rope.frequencies[pair] /= divisors[pair];
+  for (std::size_t pair = 0; pair < divisors.size(); ++pair) {
+    const Setting divisor(double{divisors[pair]}, stored.file->path(), stored.name);
+    rope.frequencies[pair] /= divisor.positive();
+  }
 }
 
 Rope read_rope(const Setting& settings, const Gguf& gguf, const Config& config) {
@@ -74,13 +76,30 @@ void read_sizes(const Setting& settings, const Gguf& gguf, Config& config) {
   config.vocabulary = settings["vocab_size"].integer(1, kMaxWidth, embedding->second.shape[0]);
   config.trained_context = settings["context_length"].integer(1, kMaxContext);
   config.width = settings["embedding_length"].integer(1, kMaxWidth);
-  config.mlp_width = settings["feed_forward_length"].integer(1, kMaxWidth);
+  const bool is_gpt2 = config.architecture == "gpt2";
+  config.mlp_width = settings["feed_forward_length"].integer(
+      1, kMaxWidth, is_gpt2 ? std::optional(4 * config.width) : std::nullopt);
   config.heads = settings["attention.head_count"].integer(1, kMaxHeads);
   config.kv_heads = settings["attention.head_count_kv"].integer(1, kMaxHeads, config.heads);
   config.head_size =
       settings["attention.key_length"].integer(1, kMaxHeadSize, config.width / config.heads);
   settings["attention.value_length"].allow_only(config.head_size);
   config.add_layers(settings["block_count"].integer(1, kMaxLayers));
+}
+
+/// Standard keys that a file may spell out, although it uses nothing of what they stand for.
+void expect_plain_decoder(const Setting& settings, const std::string& architecture) {
+  for (const char* key :
+       {"expert_count", "expert_used_count", "attention.max_alibi_bias", "attention.clamp_kqv"}) {
+    settings[key].allow_only(std::int64_t{0});
+  }
+  settings["attention.causal"].allow_only(true);
+  settings["use_parallel_residual"].allow_only(false);
+  // Meta's order of rows is the one that Llama files have without the key too.
+  const Setting layout = settings["tensor_data_layout"];
+  if (architecture != "llama" || layout.value() != "Meta AI original pth") {
+    layout.allow_only("reference");
+  }
 }
 
 }  // namespace
@@ -95,11 +114,10 @@ Config config_from_gguf(const Gguf& gguf) {
   if (const Setting parts = gguf.metadata["split.count"]; parts.integer(0, kMaxWidth, 1) > 1) {
     parts.reject_as_unsupported("merge the parts into one file");
   }
+  gguf.metadata["general.type"].allow_only("model");
 
   const Setting settings = settings_of(name, gguf.metadata);
-  settings["expert_count"].allow_only(std::int64_t{0});
-  settings["expert_used_count"].allow_only(std::int64_t{0});
-  settings["attention.causal"].allow_only(true);
+  expect_plain_decoder(settings, name);
   read_sizes(settings, gguf, config);
   if (name == "gpt2") {
     config.norm = NormKind::layer;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/fail.hpp"
 #include "models/config.hpp"
 
 namespace stoker::models {
@@ -149,6 +150,10 @@ void read_gpt2(const Setting& json, Config& config) {
   config.mlp_width = json["n_inner"].integer(1, kMaxWidth, 4 * config.width);
   config.heads = config.kv_heads = json["n_head"].integer(1, kMaxHeads);
   config.head_size = config.width / config.heads;
+  if (config.width % config.heads != 0 || config.head_size > kMaxHeadSize) {
+    json["n_head"].reject_as_damaged(
+        text("a divisor of n_embd that leaves at most {}", kMaxHeadSize));
+  }
   config.add_layers(json["n_layer"].integer(1, kMaxLayers));
   config.norm = NormKind::layer;
   config.norm_eps = json["layer_norm_epsilon"].positive(1e-5);

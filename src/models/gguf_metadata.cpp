@@ -149,7 +149,7 @@ Value::Map describe_language(const Checkpoint& checkpoint) {
   Value::Map entries = formats::tokenizer_to_gguf(
       formats::read_json(checkpoint.path + "/tokenizer.json"), *language.tokenizer,
       checkpoint.config.vocabulary,
-      special_tokens(checkpoint, formats::read_config_json(checkpoint.path + "/config.json")));
+      special_tokens(checkpoint, formats::read_json(checkpoint.path + "/config.json")));
   if (language.chat_template) {
     entries.emplace_back("tokenizer.chat_template", language.chat_template->source);
   }

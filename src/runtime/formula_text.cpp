@@ -15,6 +15,9 @@ namespace {
 using experimental::Operator;
 using experimental::Parameter;
 
+/// Far more than the steps of a formula take to write.
+constexpr std::size_t kMaxBytes = 1 << 16;
+
 template <class T>
 bool read_number(std::string_view word, T& number) {
   if (word.starts_with('+')) word.remove_prefix(1);
@@ -120,6 +123,8 @@ class Parser {
 }  // namespace
 
 Formula Formula::parse(std::string_view source) {
+  require(source.size() <= kMaxBytes, "a formula's text has at most {} bytes, got {}", kMaxBytes,
+          source.size());
   // The first pass only finds how many inputs the text names.
   const std::vector<Expr> placeholders(kMaxInputs, 0.0);
   Parser survey(source, placeholders);

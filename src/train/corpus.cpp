@@ -13,10 +13,9 @@
 namespace stoker::train {
 namespace {
 
+using formats::kByteOrderMark;
 using formats::Setting;
 using formats::Token;
-
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 bool is_named_as_json(const std::string& path) {
   std::string extension = std::filesystem::path(path).extension();

@@ -91,7 +91,7 @@ RunFolder::RunFolder(std::string path, RunSettings settings)
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, ignored)) {
     const fs::path name = entry.path().filename();
-    const fs::path target = name.stem().stem();  // Without the process's number.
+    const fs::path target = name.stem().stem();  // Without the writer's number.
     if (name.extension() == AtomicFile::kPartial &&
         (target == kCheckpointFile || target == formats::kWeightsFile)) {
       fs::remove(entry, ignored);

@@ -44,6 +44,12 @@ std::string bytes_of(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
 
+inline std::string repeated(std::string_view part, std::size_t times) {
+  std::string whole;
+  while (times-- > 0) whole += part;
+  return whole;
+}
+
 inline std::string u32(std::uint32_t value) { return bytes_of(std::vector{value}); }
 inline std::string u64(std::uint64_t value) { return bytes_of(std::vector{value}); }
 

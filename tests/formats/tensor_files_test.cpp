@@ -63,7 +63,27 @@ TEST_F(Safetensors, SaysWhatAFileIsInstead) {
   EXPECT_THAT([&] { read("version https://git-lfs.example/v1"); }, fails(bad_file, "LFS pointer"));
   EXPECT_THAT([&] { read("<!DOCTYPE html>"); }, fails(bad_file, "a web page"));
   EXPECT_THAT([&] { read(""); }, fails(bad_file, "empty"));
+  EXPECT_THAT([&] { read("\r\n <HTML lang=en>"); }, fails(bad_file, "a web page"));
+  EXPECT_THAT([&] { read("PK\3\4 and the rest"); }, fails(bad_file, "a zip archive"));
+  write("a", one_float(1));
+  EXPECT_THAT([&] { read_gguf(path("a")); }, fails(bad_file, "give the folder"));
+}
+
+TEST_F(Safetensors, KeepsItsLimits) {
   EXPECT_THAT([&] { read(safetensors(std::string(999, '['), "")); }, fails(bad_file, "nested"));
+  EXPECT_THAT([&] { read(u64(kMaxTextBytes + 1) + "{}"); }, fails(bad_file, "the limit of"));
+  EXPECT_THAT([&] { read(safetensors("{" + repeated(R"("":0,)", kMaxTensors) + R"("":0})", "")); },
+              fails(bad_file, "at most 65536 tensors"));
+  std::string shards;
+  for (int shard = 0; shard < 4096; ++shard) shards += R"("w":")" + std::to_string(shard) + "\",";
+  EXPECT_THAT([&] { read_index("{" + shards + R"("w":"a"})"); },
+              fails(bad_file, "at most 4096 shards"));
+}
+
+TEST_F(Safetensors, RefusesTensorsThatShareBytes) {
+  const std::string header = R"({"a": {"dtype": "U8", "shape": [2], "data_offsets": [1, 3]},
+                                 "b": {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]}})";
+  EXPECT_THAT([&] { read(safetensors(header, "123")); }, fails(bad_file, "'a' overlaps 'b'"));
 }
 
 TEST_F(Safetensors, RefusesEveryTruncation) {
@@ -103,10 +123,10 @@ class GgufFile : public FolderTest {
 
   /// A file with the given keys and one tensor of two rows.
   static std::string file(const std::vector<std::string>& keys, std::uint32_t type = kQ8Type,
-                          std::uint64_t columns = 32) {
+                          std::uint64_t columns = 32, std::uint64_t offset = 0) {
     std::string content = "GGUF" + u32(3) + u64(1) + u64(keys.size());
     for (const std::string& key : keys) content += key;
-    content += string("w") + u32(2) + u64(columns) + u64(2) + u32(type) + u64(0);
+    content += string("w") + u32(2) + u64(columns) + u64(2) + u32(type) + u64(offset);
     content.resize((content.size() + 31) / 32 * 32);
     return content + std::string(68, 'x');
   }
@@ -148,6 +168,9 @@ TEST_F(GgufFile, NamesWhatItDoesNotSupport) {
   EXPECT_THAT([&] { read(file({}, 19)); }, fails(unsupported, "tensor 'w' has type iq1_s"));
   EXPECT_THAT([&] { read(file({}, 999)); }, fails(unsupported, "tensor 'w' has type 999"));
   EXPECT_THAT([&] { read("GGUF" + u32(1)); }, fails(unsupported, "GGUF version 1"));
+  EXPECT_THAT([&] { read("GGUF" + u32(3U << 24U)); }, fails(unsupported, "big-endian"));
+  EXPECT_THAT([&] { read(file({string("general.quantization_version") + u32(4) + u32(3)})); },
+              fails(unsupported, "quantization_version = 3"));
 }
 
 TEST_F(GgufFile, RefusesImpossibleClaims) {
@@ -156,8 +179,24 @@ TEST_F(GgufFile, RefusesImpossibleClaims) {
   EXPECT_THAT([&] { read(file({string("k") + u32(13)})); }, fails(bad_file, "unknown type 13"));
   EXPECT_THAT([&] { read(file({string("k") + u32(9) + u32(0) + u64(1ULL << 40U)})); },
               fails(bad_file, "too many items"));
-  EXPECT_THAT([&] { read(file({string("general.alignment") + u32(4) + u32(0)})); },
-              fails(bad_file, "general.alignment"));
+  EXPECT_THAT([&] { read(file({string("k") + u32(9) + u32(0) + u64(1U << 22U)})); },
+              fails(bad_file, "cut short at byte 49"));
+  EXPECT_THAT([&] { read("GGUF" + u32(3) + u64(0) + u64(4097)); },
+              fails(bad_file, "too many keys"));
+  EXPECT_THAT([&] { read(file({string("k") + u32(9) + repeated(u32(9) + u64(1), 5)})); },
+              fails(bad_file, "nests arrays too deeply"));
+}
+
+TEST_F(GgufFile, RefusesWhatTheFormatForbids) {
+  for (const std::uint32_t alignment : {0, 12}) {
+    EXPECT_THAT([&] { read(file({string("general.alignment") + u32(4) + u32(alignment)})); },
+                fails(bad_file, "general.alignment"));
+  }
+  EXPECT_THAT([&] { read(file({}, kQ8Type, 32, 2) + "xx"); }, fails(bad_file, "not aligned to 32"));
+  const std::string flag = string("k") + u32(7);
+  EXPECT_THAT([&] { read(file({flag + "\2"})); }, fails(bad_file, "a flag of 2"));
+  EXPECT_THAT([&] { read(file({flag + "\1", flag + "\1"})); },
+              fails(bad_file, "repeats the key 'k'"));
 }
 
 }  // namespace

@@ -1,5 +1,8 @@
 // The Python tests compare tokens and prompts with those of the libraries that define them.
 
+#include <cmath>
+
+#include "formats/chat/chat_template.hpp"
 #include "formats/chat/interpreter.hpp"
 #include "formats/json.hpp"
 #include "formats/tokenizer/tokenizer.hpp"
@@ -9,11 +12,56 @@ namespace stoker::formats {
 namespace {
 
 using test::fails;
+using test::repeated;
 using enum ErrorCode;
 
 Tokenizer tokenizer_with(const std::string& stages, const std::string& model = R"("merges": [])") {
   return tokenizer_from_json(parse_json(
       "{" + stages + R"("model": {"vocab": {"a": 0, "b": 1, "ab": 2}, )" + model + "}}", "t.json"));
+}
+
+class TextFile : public test::FolderTest {
+ protected:
+  Setting read(const std::string& content) {
+    write("a.json", content);
+    return read_json(path("a.json"));
+  }
+};
+
+TEST_F(TextFile, TakesWhatPythonWrites) {
+  const Setting json = read(
+      "\xEF\xBB\xBF\r\n"
+      R"({"a": [NaN, -Infinity, Infinity, -1], "b": "\\", "c": "\"NaN", "d": 8e3})");
+  EXPECT_TRUE(std::isnan(json["a"].item(0).number()));
+  EXPECT_EQ(json["a"].item(1).number(), -HUGE_VAL);
+  EXPECT_EQ(json["a"].item(2).number(), HUGE_VAL);
+  EXPECT_EQ(json["a"].item(3).number(), -1);
+  EXPECT_EQ(json["c"].string(), "\"NaN");
+  EXPECT_EQ(json["d"].integer(0, 9999), 8000);
+  EXPECT_THAT([&] { return json["a"].item(2).integer(0, 9); }, fails(bad_file, "but is inf"));
+}
+
+TEST_F(TextFile, SaysWhereJsonIsWrongOrWhatItIsInstead) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"{\n \"a\": 1,\n }", "a.json: invalid JSON near line 3, column 2"},
+      {R"({"a": [1)", "cut short"},
+      {"version https://git-lfs.example/v1", "a.json is not a JSON file: it is a Git LFS pointer"},
+      {"<!doctype html>", "a web page"},
+      {"\xFF\xFE{", "UTF-16"},
+      {"\n", "empty"},
+      {"{" + std::string(1 << 22, ','), "more than 4194304 values"}};
+  for (const auto& entry : cases) {
+    EXPECT_THAT([&] { read(entry.first); }, fails(bad_file, entry.second));
+  }
+  const Setting wide = read("{" + repeated(R"("":0,)", 4096) + R"("":0})");
+  EXPECT_THAT([&] { wide.reject_unread(); }, fails(bad_file, "at most 4096 settings"));
+}
+
+TEST_F(TextFile, ATemplatesByteOrderMarkIsNoPartOfThePrompt) {
+  write("chat_template.jinja", "\xEF\xBB\xBF{{ 1 }}\r\n");
+  EXPECT_EQ(chat_template_from_folder(folder())->render({}), "1");
+  write("chat_template.jinja", "\xFF\xFE{");
+  EXPECT_THAT([&] { chat_template_from_folder(folder()); }, fails(bad_file, "UTF-16"));
 }
 
 TEST(Utf8Stream, HoldsBackAnUnfinishedCharacter) {
@@ -55,6 +103,41 @@ TEST(Tokenizer, NamesWhatIsWrongWithTheModel) {
   EXPECT_THAT(with(R"("merges": ["a b", "b a"])"), fails(bad_file, "t.json: model.merges[1]"));
   EXPECT_THAT(with(R"("merges": [["a"]])"), fails(bad_file, "model.merges[0]"));
   EXPECT_THAT(with(R"("vocab": {"a": -1})"), fails(bad_file, "model.vocab.a"));
+}
+
+TEST(Tokenizer, CannotMakeATextGrowWithoutBound) {
+  const auto encoding = [](const std::string& stage, const char* list, const std::string& step) {
+    return [=] {
+      return tokenizer_with('"' + stage + R"(": {"type": "Sequence", ")" + list + "\": [" +
+                            repeated(step + ",", 63) + step + "]},")
+          .encode("a\u00e9");
+    };
+  };
+  const auto replacing_a = [&](std::size_t times) {
+    return encoding("normalizer", "normalizers",
+                    R"({"type": "Replace", "pattern": {"String": "a"}, "content": ")" +
+                        std::string(times, 'a') + "\"}");
+  };
+  EXPECT_EQ(replacing_a(1)(), std::vector{0});
+  EXPECT_THAT(replacing_a(2), fails(unsupported, "256 times as long"));
+  EXPECT_THAT(replacing_a(17), fails(unsupported, "the limit is 16 bytes"));
+  EXPECT_THAT(encoding("pre_tokenizer", "pretokenizers", R"({"type": "ByteLevel"})"),
+              fails(unsupported, "256 times as long"));
+}
+
+TEST(Tokenizer, TakesOneCharacterAsTheMarkOfASpace) {
+  // An empty mark would cut between the bytes of a character.
+  EXPECT_THAT(
+      [] { tokenizer_with(R"("pre_tokenizer": {"type": "Metaspace", "replacement": ""},)"); },
+      fails(bad_file, "replacement should be one character"));
+}
+
+TEST(Tokenizer, InGgufNeedsNoScoresAndFindsAddedTokens) {
+  const Setting metadata = parse_json(R"({"tokenizer.ggml.model": "llama",
+      "tokenizer.ggml.tokens": ["a", "b", "ab", "<x>"], "tokenizer.ggml.added_tokens": ["<x>"],
+      "tokenizer.ggml.add_bos_token": false, "tokenizer.ggml.add_space_prefix": false})",
+                                      "");
+  EXPECT_EQ(tokenizer_from_gguf(metadata)->encode("ab<x>a"), (std::vector{2, 3, 0}));
 }
 
 std::string render(const std::string& source) {
@@ -110,6 +193,33 @@ TEST(Jinja, RefusesBrokenAndEndlessTemplates) {
         render("{% set s = namespace() %}{% for a in range(99) %}{% set s.a = s %}{% endfor %}");
       },
       fails(unsupported, "too deeply"));
+}
+
+TEST(Jinja, PaysForWhatItCopiesAndCompares) {
+  const std::string doubling =
+      "{% set s = namespace(a='x') %}{% for i in range(99) %}{% set s.a = s.a ~ s.a %}{% endfor %}";
+  const std::string ranges = "{% for i in range(99999) if range(99999) %}{% endfor %}";
+  const std::string shared = "{% set a = 1 %}" + repeated("{% for a in [[a, a]] %}", 50) +
+                             "{{ a == a }}" + repeated("{% endfor %}", 50);
+  for (const std::string& source : {doubling, ranges, shared}) {
+    EXPECT_THAT([&] { render(source); }, fails(unsupported, "runs for too long")) << source;
+  }
+  EXPECT_THAT([] { render(std::string(300'000, 'a')); }, fails(unsupported, "the limit of"));
+}
+
+TEST(Jinja, CountsOperatorsOnEitherSideOfABracket) {
+  const std::string sum = repeated("+1", 200);
+  EXPECT_EQ(render("{{ (1" + sum + ")" + sum + " }}"), "401");
+  EXPECT_THAT([&] { render("{{ ((1" + sum + ")" + sum + ")" + sum + " }}"); },
+              fails(unsupported, "too deeply"));
+}
+
+TEST(Jinja, AllowsALongConversationItsSteps) {
+  const Value message = Value::Map{{"content", std::string(4000, 'a')}};
+  const ChatTemplate chat{
+      "{% for m in messages if messages | length %}{{ messages[loop.index0].content | trim }}{% "
+      "endfor %}"};
+  EXPECT_EQ(chat.render(Value::List(5000, message)).size(), 20'000'000U);
 }
 
 }  // namespace

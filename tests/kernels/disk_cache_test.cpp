@@ -1,11 +1,15 @@
 #include "core/disk_cache.hpp"
 
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <fstream>
 #include <optional>
 #include <string>
+
+#include "core/atomic_file.hpp"
 
 namespace stoker {
 namespace {
@@ -66,6 +70,35 @@ TEST_F(DiskCache, DoesNotTakeAnotherKeysEntry) {
   fetch("a");
   fs::rename(entry("a"), entry("b"));
   EXPECT_EQ(fetch("b"), "build 2");
+}
+
+TEST_F(DiskCache, IsSharedByProcessesThatWriteAtOnce) {
+  constexpr int kKeys = 100;
+  const auto all_come_whole = [](bool may_make) {
+    bool whole = true;
+    for (int key = 0; key < kKeys; ++key) {
+      const std::string content(20'000, static_cast<char>(key));
+      whole &= cached_on_disk("kernels", std::to_string(key),
+                              [&] { return may_make ? content : ""; }) == content;
+    }
+    return whole;
+  };
+  const pid_t child = fork();
+  if (child == 0) _exit(all_come_whole(true) ? 0 : 1);
+  EXPECT_TRUE(all_come_whole(true));
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(all_come_whole(false));
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder / "kernels"), {}), kKeys);
+}
+
+// In a container, a process has the number of the one that was killed before it.
+TEST_F(DiskCache, AnEarlierWritersDraftIsNotInTheWay) {
+  const std::string path = folder / "profile";
+  std::ofstream(partial_path_for(path)) << "half";
+  write_atomically(path, "all of it");
+  EXPECT_EQ(fs::file_size(path), 9U);
 }
 
 // Permissions would not stop root, so things of the wrong kind stand in the way.

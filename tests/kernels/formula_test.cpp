@@ -136,8 +136,9 @@ TEST(Tracing, RefusesTextThatIsNoFormula) {
   EXPECT_REFUSED("expected an input, a number or a call, got ''", Formula::parse(""));
   EXPECT_REFUSED("at most 8 inputs, got 'x8'", Formula::parse("x8"));
   std::string deep;
-  for (int i = 0; i < 100000; ++i) deep += "neg(";
+  for (int i = 0; i < 10000; ++i) deep += "neg(";
   EXPECT_REFUSED("at most 256 steps", Formula::parse(deep));
+  EXPECT_REFUSED("at most 65536 bytes", Formula::parse(deep + deep));
 }
 
 TEST(Tracing, RefusesAFunctionThatIsTooLongOrUsesAnothersArgument) {

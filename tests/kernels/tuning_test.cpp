@@ -169,6 +169,8 @@ TEST_F(Tuning, RefusesAFileThatItCannotReadAndLeavesItWhole) {
     EXPECT_TRUE(fails(code, words, [&] { save_profile(profile(), cpu(), {}); }));
     EXPECT_EQ(content(), file);
   }
+  write("profile.tsv", "stoker-profile 1" + std::string(300'000, '\n'));
+  EXPECT_FAILS(bad_file, "limit of 262144 lines", use_profile(profile()));
 }
 
 TEST_F(Tuning, VerifyTriesEveryTiling) {

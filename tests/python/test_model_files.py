@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 import checkpoints
 import stoker
 from checkpoints import LLAMA3_SCALING, edit_json, logits, random_ids, reference_logits
+from tokenizer_styles import STYLES
 
 IDS = random_ids(40)
 
@@ -95,6 +96,27 @@ def test_keys_that_change_nothing_are_accepted(tmp_path):
     edit_json(path, trained_by="me", rope_interleaved=False, _attn_implementation_autoset=True)
     path.write_text("\ufeff" + path.read_text().replace(", ", ",\r\n"), encoding="utf-8")
     assert_matches(tmp_path, reference)
+
+
+def reversed_keys(content):
+    if isinstance(content, dict):
+        return {key: reversed_keys(content[key]) for key in reversed(content)}
+    return [reversed_keys(item) for item in content] if isinstance(content, list) else content
+
+
+def test_json_files_as_python_and_windows_save_them(tmp_path):
+    checkpoints.save(tmp_path)
+    (tmp_path / "tokenizer.json").write_text(STYLES["llama3"]().to_str(), encoding="utf-8")
+    (tmp_path / "tokenizer_config.json").write_text('{"model_max_length": Infinity}')
+    edit_json(tmp_path / "config.json", max_position_embeddings=256.0, note="caf\u00e9 NaN, \\")
+    edit_json(tmp_path / "generation_config.json", min_p=float("nan"), low=-float("inf"))
+    clean = stoker.Model(tmp_path)
+    for path in tmp_path.glob("*.json"):
+        saved = json.dumps(reversed_keys(json.loads(path.read_bytes())), indent="\t") + "\n"
+        path.write_text(saved, encoding="utf-8-sig", newline="\r\n")
+    model = stoker.Model(tmp_path)
+    assert model.encode("Café 123, and") == clean.encode("Café 123, and")
+    np.testing.assert_array_equal(logits(model, IDS), logits(clean, IDS))
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,18 @@ def test_a_file_cut_by_one_byte(tmp_path):
         stoker.Model(path)
 
 
+def test_standard_keys_that_change_nothing(tmp_path):
+    def extend(writer):
+        writer.add_custom_alignment(64)
+        writer.add_tensor_data_layout("Meta AI original pth")
+        writer.add_parallel_residual(False)
+        writer.add_max_alibi_bias(0)
+
+    reference = random_model("llama2")
+    model = stoker.Model(gguf_files.write(tmp_path / "model.gguf", reference, extend=extend))
+    np.testing.assert_allclose(logits(model, IDS), reference_logits(reference, IDS), atol=1e-4)
+
+
 def test_an_unknown_setting_is_named(tmp_path):
     def extend(writer):
         writer.add_attn_logit_softcapping(50)

@@ -4,6 +4,7 @@ import concurrent.futures
 import hashlib
 import http.server
 import json
+import os
 import threading
 
 import huggingface_hub
@@ -24,8 +25,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def reply(self, status, headers=(), body=b""):
         self.send_response(status)
-        for key, value in (dict(headers) | {"Content-Length": len(body)}).items():
-            self.send_header(key, value)
+        for key, value in ({"Content-Length": len(body)} | dict(headers)).items():
+            if value is not None:
+                self.send_header(key, value)
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body[: self.server.bytes_per_reply])
@@ -33,6 +35,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         hub.requests.append((self.command, self.path, self.headers))
+        if reply := hub.intercept(self):
+            return self.reply(*reply)
         if not self.path.startswith(f"/{NAME}/resolve/"):
             return self.reply(404)
         name = self.path.split("/", 5)[5]
@@ -65,6 +69,7 @@ class Hub(http.server.ThreadingHTTPServer):
         self.bytes_per_reply = None
         self.knows_ranges = True
         self.storage = None
+        self.intercept = lambda request: None
         threading.Thread(target=self.serve_forever, args=[0.01]).start()
 
     def __exit__(self, *exception):
@@ -95,8 +100,9 @@ def cache(tmp_path):
 @pytest.fixture
 def hub(original, cache, monkeypatch):
     with Hub(files_in(original) | {"pytorch_model.bin": b"not needed"}) as server:
-        for variable in ["HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"]:
-            monkeypatch.delenv(variable, raising=False)
+        for variable in list(os.environ):
+            if variable.startswith(("HF_", "HUGGING", "TRANSFORMERS_OFFLINE")):
+                monkeypatch.delenv(variable)
         monkeypatch.setenv("HF_HOME", str(cache.parent))
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -177,6 +183,98 @@ def test_a_broken_download_is_never_taken_for_whole(hub, cache, assert_loads, kn
     assert_loads()
     assert hub.requests[-1][2]["Range"] == "bytes=100000-"
     assert not list(cache.rglob("*.incomplete"))
+
+
+def weights_get(*replies):
+    """Answers the first downloads of the weights with `replies`. None lets one through."""
+    waiting = list(replies)
+
+    def intercept(request):
+        wanted = request.command == "GET" and request.path.endswith(WEIGHTS)
+        return waiting.pop(0) if wanted and waiting else None
+
+    return intercept
+
+
+@pytest.mark.parametrize(
+    ("reply", "named"),
+    [
+        ((200, {"Content-Type": "text/html"}, b"<p>Please log in"), "a web page"),
+        ((200, {}, b"Please log in"), "13 bytes"),
+        ((206, {"Content-Range": "bytes 0-2/9"}, b"abc"), "the range 'bytes 0-2/9'"),
+    ],
+)
+def test_another_body_does_not_become_part_of_a_file(hub, assert_loads, reply, named):
+    hub.bytes_per_reply, hub.intercept = 100_000, weights_get(None, reply)
+    with pytest.raises(stoker.Error, match=f"{WEIGHTS} sends {named} in place of a file"):
+        stoker.Model(NAME)
+    hub.requests.clear()
+    assert_loads()
+    assert hub.requests[1][2]["Range"] == "bytes=100000-"
+
+
+def test_a_short_body_without_a_length_is_not_resumed(hub, assert_loads):
+    hub.intercept = weights_get((200, {"Content-Length": None}, b"Please log in"))
+    assert_loads()
+
+
+def test_a_busy_hub_is_asked_again(hub, assert_loads):
+    busy = (429, {"Retry-After": 0})
+    hub.intercept = lambda request: busy
+    with pytest.raises(stoker.Error, match="HTTP 429"):
+        stoker.Model(NAME)
+    hub.intercept = lambda request: busy if len(hub.requests) % 4 else None
+    assert_loads()
+
+
+def test_only_the_hub_itself_can_say_that_a_file_is_absent(hub):
+    hub.intercept = lambda request: (404,) if request.path.endswith("/tokenizer.json") else None
+    with pytest.raises(stoker.Error, match="has no tokenizer"):
+        stoker.Model(NAME).decode([1])
+    hub.intercept = lambda request: None
+    assert stoker.Model(NAME).decode([1]) == "1 "
+
+
+def test_a_revision_that_is_gone_is_named(hub):
+    gone = (404, {"X-Error-Code": "RevisionNotFound"})
+    hub.intercept = lambda request: gone if COMMIT in request.path else None
+    with pytest.raises(stoker.Error, match=r"no longer has the cached revision.*refs/main"):
+        stoker.Model(NAME)
+
+
+def test_a_mistyped_file_is_not_blamed_on_the_token(hub):
+    with pytest.raises(stoker.Error, match=r"on the hub has no typo\.gguf"):
+        stoker.Model(f"{NAME}/typo.gguf")
+
+
+def test_a_renamed_model_whose_storage_refuses_a_head(hub):
+    def redirect(request):
+        moved = (307, {"Location": request.path.replace("former/name", NAME)}, b"Moved")
+        return moved if "former/name" in request.path else None
+
+    hub.intercept = redirect
+    with Hub(hub.files) as hub.storage:
+        hub.storage.intercept = lambda request: (403,) if request.command == "HEAD" else None
+        assert stoker.Model("former/name").decode([1]) == "1 "
+
+
+def test_the_older_names_of_settings(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("HUGGINGFACE_HUB_CACHE", str(tmp_path / "older"))
+    monkeypatch.setenv("HUGGING_FACE_HUB_TOKEN", "made-up\r\n")
+    monkeypatch.setenv("TRANSFORMERS_OFFLINE", "yes")
+    with pytest.raises(stoker.Error, match="forbids a download"):
+        stoker.Model(NAME)
+    monkeypatch.delenv("TRANSFORMERS_OFFLINE")
+    stoker.Model(NAME)
+    assert list((tmp_path / "older").rglob(WEIGHTS))
+    assert {headers["Authorization"] for *_, headers in hub.requests} == {"Bearer made-up"}
+
+
+def test_the_token_can_be_held_back(hub, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "made-up")
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+    stoker.Model(NAME)
+    assert {headers["Authorization"] for *_, headers in hub.requests} == {None}
 
 
 def test_loads_at_the_same_time_share_each_download(hub):

@@ -17,6 +17,13 @@ using List = Value::List;
 
 /// Jinja's own limit in a sandbox.
 constexpr Integer kMaxRange = 100'000;
+/// An item takes 40 bytes, however short the text that it was cut from.
+constexpr std::size_t kMaxPieces = 1 << 22;
+
+void add_piece(List& pieces, std::string piece) {
+  if (pieces.size() == kMaxPieces) reject_template("it cuts a text into too many pieces");
+  pieces.emplace_back(std::move(piece));
+}
 
 /// A built-in's arguments. Those that were left out are missing values.
 class Arguments {
@@ -181,7 +188,7 @@ Value split(In in) {
   List parts;
   std::string_view rest = in.string(0);
   for (std::size_t at = 0; (at = rest.find(separator)) != std::string_view::npos;) {
-    parts.emplace_back(std::string(rest.substr(0, at)));
+    add_piece(parts, std::string(rest.substr(0, at)));
     rest.remove_prefix(at + separator.size());
   }
   parts.emplace_back(std::string(rest));
@@ -232,6 +239,13 @@ Value refuse(In in) {
        printed(in[0]));
 }
 
+Value length(In in) {
+  if (in[0].is<List>()) return std::ssize(in.get<List>(0));
+  if (in[0].is<Value::Map>()) return std::ssize(in.get<Value::Map>(0));
+  if (in[0].missing()) return Integer{0};
+  return std::ranges::count_if(in.string(0), [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
 Value is_iterable(In in) {
   return in[0].is<List>() || in[0].is<Value::Map>() || in[0].is<std::string>() || in[0].missing();
 }
@@ -276,7 +290,7 @@ constexpr auto kBuiltins = std::to_array<Builtin>({
     {"is equalto", 2, [](In in) -> Value { return in[0] == in[1]; }},
 
     {"|default", 3, or_default},
-    {"|length", 1, [](In in) -> Value { return std::ssize(items_of(in[0])); }},
+    {"|length", 1, length},
     {"|list", 1, [](In in) -> Value { return items_of(in[0]); }},
     {"|first", 1, [](In in) { return item_at(items_of(in[0]), 0); }},
     {"|last", 1, [](In in) { return item_at(items_of(in[0]), -1); }},
@@ -334,7 +348,7 @@ List items_of(const Value& value) {
     for (const auto& entry : *map) items.emplace_back(entry.first);
   } else if (const auto* string = value.as<std::string>()) {
     for (std::string_view rest = *string; const auto next = first_character(rest);) {
-      items.emplace_back(to_utf8(next->code));
+      add_piece(items, to_utf8(next->code));
       rest.remove_prefix(next->bytes);
     }
   } else if (!value.missing()) {

@@ -6,6 +6,7 @@
 #include "formats/chat/interpreter.hpp"
 #include "formats/file.hpp"
 #include "formats/json.hpp"
+#include "formats/tokenizer/unicode.hpp"
 
 namespace stoker::formats {
 namespace {
@@ -32,6 +33,15 @@ std::optional<std::string> default_template(const Setting& setting) {
   return std::nullopt;
 }
 
+std::string read_template(const std::string& path) {
+  std::string source = read_text(path);
+  if (valid_utf8_prefix(source) < source.size() || source.starts_with("version https://git-lfs")) {
+    File(path).reject_as("template");
+  }
+  if (source.starts_with(kByteOrderMark)) source.erase(0, kByteOrderMark.size());
+  return source;
+}
+
 }  // namespace
 
 std::string ChatTemplate::render(Value::List messages, bool awaits_reply) const {
@@ -49,7 +59,7 @@ std::optional<ChatTemplate> chat_template_from_folder(const std::string& folder)
   const Setting config = read_optional_json(folder + "/tokenizer_config.json");
   const std::string own_file = folder + "/chat_template.jinja";
   const std::optional<std::string> source =
-      is_file(own_file) ? read_text(own_file) : default_template(config["chat_template"]);
+      is_file(own_file) ? read_template(own_file) : default_template(config["chat_template"]);
   if (!source) return std::nullopt;
   return ChatTemplate{*source, special_tokens_from_folder(folder)};
 }

@@ -9,8 +9,11 @@
 namespace stoker::formats::jinja {
 namespace {
 
-/// A template comes with a download, so it must not be able to run for ever.
-constexpr std::int64_t kMaxSteps = 10'000'000;
+// A template comes with a download, so it must not be able to take unbounded time or memory. Each
+// node that runs is a step, and so is each part of a value that it copies or walks.
+constexpr std::int64_t kFreeSteps = 1 << 20;
+constexpr std::int64_t kStepsPerPartOfInput = 1024;
+constexpr std::int64_t kBytesPerStep = 32;
 constexpr int kMaxValueDepth = 64;
 
 Value loop_state(const Value::List& items, std::size_t at) {
@@ -27,15 +30,34 @@ Value loop_state(const Value::List& items, std::size_t at) {
                     {"nextitem", index < length - 1 ? items[at + 1] : Value()}};
 }
 
+std::int64_t steps_to_copy(const Value& value) {
+  const auto* string = value.as<std::string>();
+  return 1 + (string != nullptr ? std::ssize(*string) / kBytesPerStep : 0);
+}
+
+/// Templates call these on the whole conversation for each of its messages.
+bool only_peeks(std::string_view builtin, const Value::List& arguments) {
+  return (builtin == "[]" || builtin == "|length") && arguments.front().is<Value::List>();
+}
+
 class Interpreter {
  public:
-  explicit Interpreter(Value::Map variables) : variables_(std::move(variables)) {}
+  explicit Interpreter(Value::Map variables) : variables_(std::move(variables)) {
+    for (const auto& [name, value] : variables_) count_parts(value);
+    most_steps_ = kFreeSteps + kStepsPerPartOfInput * std::exchange(steps_, 0);
+  }
 
   std::string output() && { return std::move(output_); }
 
   /// A statement gives a missing value, which prints as nothing.
   Value run(const Node& node) {
-    count_step();
+    Value value = evaluate(node);
+    count_steps(steps_to_copy(value) + std::ssize(node.name) / kBytesPerStep);
+    return value;
+  }
+
+ private:
+  Value evaluate(const Node& node) {
     const std::vector<Node>& children = node.children;
     switch (node.kind) {
       case Node::Kind::literal: return node.value;
@@ -55,30 +77,34 @@ class Interpreter {
     return {};
   }
 
- private:
-  void count_step() {
-    if (++steps_ > kMaxSteps) reject_template("it runs for too long");
+  void count_steps(std::int64_t steps) {
+    steps_ += steps;
+    if (steps_ > most_steps_) reject_template("it runs for too long");
   }
 
-  /// Only assignments can make a value grow without bound, so each pays for the value's size.
+  /// Assignments can nest a value without bound, so each pays for the value's size.
   Value assigned(const Node& assignment) {
     Value value = run(assignment.children[0]);
-    count_parts(value, 0);
+    count_parts(value);
     return value;
   }
 
-  void count_parts(const Value& value, int depth) {
-    count_step();
+  void count_parts(const Value& value, int depth = 0) {
+    count_steps(steps_to_copy(value));
     if (depth > kMaxValueDepth) reject_template("it nests a value too deeply");
     if (const auto* list = value.as<Value::List>()) {
       for (const Value& item : *list) count_parts(item, depth + 1);
     } else if (const auto* map = value.as<Value::Map>()) {
-      for (const auto& entry : *map) count_parts(entry.second, depth + 1);
+      for (const auto& [key, entry] : *map) {
+        count_steps(std::ssize(key) / kBytesPerStep);
+        count_parts(entry, depth + 1);
+      }
     }
   }
 
   /// The latest of a name hides the earlier ones.
   Value* find(std::string_view name) {
+    count_steps(std::ssize(variables_) / 32);
     for (std::size_t i = variables_.size(); i-- > 0;) {
       if (variables_[i].first == name) return &variables_[i].second;
     }
@@ -88,7 +114,11 @@ class Interpreter {
   Value call(const Node& node) {
     Value::List arguments;
     for (const Node& child : node.children) arguments.push_back(run(child));
-    return call_builtin(node.name, arguments);
+    if (only_peeks(node.name, arguments)) return call_builtin(node.name, arguments);
+    for (const Value& argument : arguments) count_parts(argument);
+    Value result = call_builtin(node.name, arguments);
+    count_parts(result);
+    return result;
   }
 
   void print(const std::vector<Node>& nodes) {
@@ -103,6 +133,7 @@ class Interpreter {
     const Value::List parts = names.size() == 1 ? Value::List{item} : items_of(item);
     if (parts.size() != names.size()) reject_template(text("it cannot unpack {}", item));
     for (std::size_t i = 0; i < names.size(); ++i) {
+      count_steps(steps_to_copy(names[i]) + steps_to_copy(parts[i]));
       variables_.emplace_back(printed(names[i]), parts[i]);
     }
   }
@@ -128,7 +159,7 @@ class Interpreter {
   /// Replaces the namespace where it was made, so the change outlives a loop.
   void assign_field(const Node& node) {
     const std::string field = printed(node.value);
-    Value::Map fields{{field, assigned(node)}};
+    Value::Map fields{{field, run(node.children[0])}};
     Value* holder = find(node.name);
     if (holder == nullptr || !holder->is<Value::Map>()) {
       reject_template(text("'{}' is not a namespace", node.name));
@@ -137,11 +168,13 @@ class Interpreter {
       if (entry.first != field) fields.push_back(entry);
     }
     *holder = std::move(fields);
+    count_parts(*holder);
   }
 
   Value::Map variables_;
   std::string output_;
   std::int64_t steps_ = 0;
+  std::int64_t most_steps_ = INT64_MAX;
 };
 
 }  // namespace

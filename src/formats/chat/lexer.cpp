@@ -10,6 +10,9 @@ namespace {
 
 using enum Lexeme::Kind;
 
+/// Real templates stay under 30 KB.
+constexpr std::size_t kMaxBytes = 1 << 18;
+
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kNameCharacters =
     "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
@@ -36,9 +39,16 @@ class Lexer {
     return rest_.starts_with(start) && !take(start.size()).empty();
   }
 
+  [[nodiscard]] std::size_t next_tag() const {
+    std::size_t at = rest_.find('{');
+    while (at != std::string_view::npos && rest_.substr(at + 1, 1).find_first_of("{%#") != 0) {
+      at = rest_.find('{', at + 1);
+    }
+    return at;
+  }
+
   void read_text() {
-    std::string_view content =
-        take(std::min({rest_.find("{{"), rest_.find("{%"), rest_.find("{#")}));
+    std::string_view content = take(next_tag());
     const std::string_view control = rest_.substr(std::min<std::size_t>(rest_.size(), 2), 1);
     if (control == "-") {
       content = strip_trailing_spaces(content);
@@ -125,6 +135,9 @@ class Lexer {
 }  // namespace
 
 std::vector<Lexeme> lex(std::string_view source) {
+  if (source.size() > kMaxBytes) {
+    reject_template(stoker::text("it is larger than the limit of {} bytes", kMaxBytes));
+  }
   std::string normal = replace_all(source, "\r\n", "\n");
   if (normal.ends_with('\n')) normal.pop_back();
   return Lexer(normal).run();

@@ -40,19 +40,28 @@ class Parser {
   }
 
  private:
-  /// Counts a rule, and each node that it stacks on its result, for as long as the rule runs.
+  struct Nesting {
+    int depth = 0;    ///< Of the rule that is running.
+    int deepest = 0;  ///< Of the nodes that it has parsed.
+  };
+
+  /// Counts a rule for as long as it runs.
   class Level {
    public:
-    explicit Level(int& depth) : depth_(depth), outer_(depth) { deepen(); }
-    ~Level() { depth_ = outer_; }
+    explicit Level(Nesting& nesting) : nesting_(nesting), outer_(nesting) {
+      nesting_.deepest = nesting_.depth++;
+      deepen();
+    }
+    ~Level() { nesting_ = {outer_.depth, std::max(outer_.deepest, nesting_.deepest)}; }
 
+    /// For a node that the rule stacks on all that it has parsed.
     void deepen() {
-      if (++depth_ > kMaxDepth) reject_template("it is nested too deeply");
+      if (++nesting_.deepest > kMaxDepth) reject_template("it is nested too deeply");
     }
 
    private:
-    int& depth_;
-    int outer_;
+    Nesting& nesting_;
+    Nesting outer_;
   };
 
   [[nodiscard]] const Lexeme& next(std::size_t ahead = 0) const {
@@ -107,7 +116,7 @@ class Parser {
   }
 
   Node if_statement() {
-    const Level level(depth_);
+    const Level level(nesting_);
     Node choice = make(Kind::choice, "", expression());
     expect({"%}"});
     choice.children.push_back(block({"elif", "else", "endif"}));
@@ -126,7 +135,7 @@ class Parser {
   }
 
   Node for_statement() {
-    const Level level(depth_);
+    const Level level(nesting_);
     Value::List names;
     do {
       names.emplace_back(name());
@@ -155,7 +164,7 @@ class Parser {
   }
 
   Node expression() {
-    const Level level(depth_);
+    const Level level(nesting_);
     Node value = disjunction();
     if (!accept("if")) return value;
     Node condition = disjunction();
@@ -165,7 +174,7 @@ class Parser {
 
   /// Operands joined from the left by any of `operators`.
   Node chain(Kind kind, Words operators, Node (Parser::*operand)()) {
-    Level level(depth_);
+    Level level(nesting_);
     Node left = (this->*operand)();
     while (sees(operators)) {
       level.deepen();
@@ -180,7 +189,7 @@ class Parser {
 
   Node negation() {
     if (!accept("not")) return comparison();
-    const Level level(depth_);
+    const Level level(nesting_);
     return call("not", negation());
   }
 
@@ -200,7 +209,7 @@ class Parser {
   Node product() { return chain(Kind::call, {"*", "//", "%"}, &Parser::filtered); }
 
   Node filtered() {
-    Level level(depth_);
+    Level level(nesting_);
     Node value = accept("-") ? call("-", literal(std::int64_t{0}), postfixed()) : postfixed();
     while (sees({"|", "is"})) {
       level.deepen();
@@ -217,7 +226,7 @@ class Parser {
   }
 
   Node postfixed() {
-    Level level(depth_);
+    Level level(nesting_);
     Node value = primary();
     while (sees({".", "["})) {
       level.deepen();
@@ -319,7 +328,7 @@ class Parser {
 
   std::vector<Lexeme> lexemes_;
   std::size_t position_ = 0;
-  int depth_ = 0;
+  Nesting nesting_;
 };
 
 }  // namespace

@@ -3,17 +3,25 @@
 #include <curl/curl.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
+#include <charconv>
+#include <chrono>
 #include <cstdlib>
 #include <exception>
 #include <memory>
 #include <new>
+#include <thread>
 
 #include "core/fail.hpp"
 #include "formats/tokenizer/unicode.hpp"
 
 namespace stoker::formats {
 namespace {
+
+constexpr auto kBusyStatuses = std::to_array<long>({408, 429, 500, 502, 503, 504});
+constexpr int kMaxRetries = 4;
+constexpr std::int64_t kLongestWaitSeconds = 30;
 
 class Curl {
  public:
@@ -57,16 +65,19 @@ struct Exchange {
   void take_header(std::string_view line) {
     line = strip_trailing_spaces(line);
     if (line.starts_with("HTTP/")) {
-      reply.status = std::strtol(std::string(line.substr(line.find(' ') + 1)).c_str(), nullptr, 10);
+      reply.status = parse_count(line.substr(line.find(' ') + 1));
+      // Those of a redirect describe its own body.
+      std::erase_if(reply.headers,
+                    [](const auto& header) { return header.first.starts_with("content-"); });
     } else if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
       std::string name(line.substr(0, colon));
-      for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
+      for (char& letter : name) letter = static_cast<char>(std::tolower(letter & 0xFF));
       reply.headers[name] = strip_leading_spaces(line.substr(colon + 1));
     }
   }
 
   void take_body(std::string_view bytes) const {
-    if (reply.status == 200 || reply.status == 206) request.on_body(reply.status, bytes);
+    if (reply.status == 200 || reply.status == 206) request.on_body(reply, bytes);
   }
 };
 
@@ -82,9 +93,7 @@ std::size_t callback(const char* data, std::size_t /*one*/, std::size_t size, vo
   }
 }
 
-}  // namespace
-
-HttpReply send(const HttpRequest& request) {
+HttpReply send_once(const HttpRequest& request) {
   const Curl& curl = Curl::get();
   const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl.init(), curl.cleanup);
   if (!handle) throw std::bad_alloc();
@@ -97,6 +106,8 @@ HttpReply send(const HttpRequest& request) {
   std::array<char, CURL_ERROR_SIZE> failure{};
   set_text(CURLOPT_URL, request.url);
   set(CURLOPT_USERAGENT, "stoker");
+  set(CURLOPT_ACCEPT_ENCODING, "identity");  // Sizes and ranges count the file's own bytes.
+  set(CURLOPT_REDIR_PROTOCOLS_STR, "http,https");
   set(CURLOPT_NOBODY, request.on_body ? 0L : 1L);
   set(CURLOPT_FOLLOWLOCATION, request.follows_redirects ? 1L : 0L);
   set(CURLOPT_MAXREDIRS, 10L);
@@ -124,6 +135,29 @@ HttpReply send(const HttpRequest& request) {
         text("{} (libcurl error {})", failure.data(), static_cast<int>(result));
   }
   return exchange.reply;
+}
+
+}  // namespace
+
+std::string HttpReply::header(const std::string& name, const std::string& fallback) const {
+  return headers.contains(name) ? headers.at(name) : fallback;
+}
+
+HttpReply send(const HttpRequest& request) {
+  for (int retries = 0;; ++retries) {
+    HttpReply reply = send_once(request);
+    if (retries == kMaxRetries || std::ranges::count(kBusyStatuses, reply.status) == 0)
+      return reply;
+    const std::int64_t asked = parse_count(reply.header("retry-after"));
+    if (asked > kLongestWaitSeconds) return reply;
+    std::this_thread::sleep_for(std::chrono::seconds(asked >= 0 ? asked : 1 << retries));
+  }
+}
+
+std::int64_t parse_count(std::string_view digits) {
+  std::int64_t count = -1;
+  std::from_chars(digits.begin(), digits.end(), count);
+  return count;
 }
 
 std::string environment(const char* name, std::string_view fallback) {

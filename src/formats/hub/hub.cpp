@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "formats/file.hpp"
+#include "formats/hub/settings.hpp"
 #include "formats/safetensors.hpp"
 
 namespace stoker::formats {
@@ -24,8 +25,7 @@ bool has_weights(const Repository& repository) {
 /// transformers caches a model and its tokenizer apart, so either may be there alone.
 bool is_complete(const Repository& repository) {
   const auto is_settled = [&](std::string_view file) {
-    return repository.has_cached(file) || repository.is_known_to_lack(file) ||
-           Repository::offline();
+    return repository.has_cached(file) || repository.is_known_to_lack(file) || hub_is_offline();
   };
   return repository.has_cached("config.json") && is_settled("tokenizer.json") &&
          is_settled("tokenizer_config.json") && has_weights(repository);
@@ -45,7 +45,7 @@ void fetch_weights(Repository& repository, std::string_view source) {
 /// The files that `is_complete` looks for come last, so a broken download never passes for whole.
 void fetch_folder(Repository& repository, std::string_view source) {
   fetch_needed(repository, source, "config.json");
-  if (!Repository::offline()) {
+  if (!hub_is_offline()) {
     for (const char* file : {"generation_config.json", "special_tokens_map.json",
                              "chat_template.jinja", "tokenizer_config.json", "tokenizer.json"}) {
       repository.fetch(file);

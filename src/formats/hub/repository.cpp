@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "formats/file.hpp"
 #include "formats/hub/cache_file.hpp"
+#include "formats/hub/settings.hpp"
 #include "formats/tokenizer/unicode.hpp"
 
 namespace stoker::formats {
@@ -15,6 +15,7 @@ namespace {
 
 /// A download gives up after this many requests in a row that bring it no further.
 constexpr int kMaxIdleAttempts = 3;
+constexpr int kMaxRedirects = 10;
 
 bool is_name_character(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
@@ -27,29 +28,8 @@ bool is_hash(std::string_view name) {
          name.find_first_not_of("0123456789abcdef-") == std::string_view::npos;
 }
 
-/// -1 if `digits` is no number.
-std::int64_t parse_count(std::string_view digits) {
-  std::int64_t count = -1;
-  std::from_chars(digits.begin(), digits.end(), count);
-  return count;
-}
-
-std::string header(const HttpReply& reply, const std::string& name,
-                   const std::string& fallback = {}) {
-  return reply.headers.contains(name) ? reply.headers.at(name) : fallback;
-}
-
 std::string trimmed_content(const std::string& path) {
   return is_file(path) ? std::string(strip_trailing_spaces(read_text(path))) : "";
-}
-
-std::string path_from(const char* variable, const std::string& fallback) {
-  const std::string path = environment(variable, fallback);
-  return path.starts_with("~/") ? environment("HOME", ".") + path.substr(1) : path;
-}
-
-std::string hub_home() {
-  return path_from("HF_HOME", path_from("XDG_CACHE_HOME", "~/.cache") + "/huggingface");
 }
 
 std::string url_escaped(std::string_view path) {
@@ -61,30 +41,37 @@ std::string url_escaped(std::string_view path) {
   return escaped;
 }
 
+/// Why a reply's body is not the file of `size` bytes from `first_byte` on. Empty if it may be.
+std::string mismatch(const HttpReply& reply, std::int64_t first_byte, std::int64_t size) {
+  if (reply.header("content-type").starts_with("text/html")) return "a web page";
+  if (reply.status == 206) {
+    const std::string range = reply.header("content-range");
+    const bool fits = range.starts_with(text("bytes {}-", first_byte)) &&
+                      (range.ends_with(text("/{}", size)) || range.ends_with("/*"));
+    return fits ? "" : text("the range '{}'", range);
+  }
+  const std::int64_t length = parse_count(reply.header("content-length"));
+  return length < 0 || length == size ? "" : text("{} bytes", length);
+}
+
 }  // namespace
 
 bool is_repository_name(std::string_view name) {
   return stays_inside(name) && std::ranges::all_of(name, is_name_character) &&
          std::ranges::count(name, '/') <= 1 && !name.starts_with('.') && !name.ends_with('.') &&
-         name.find("--") == std::string_view::npos;
+         name.find("--") == std::string_view::npos && name.find("..") == std::string_view::npos;
 }
 
 Repository::Repository(std::string name, DownloadCallback on_progress)
     : name_(std::move(name)), on_progress_(std::move(on_progress)) {
   require(is_repository_name(name_), "'{}' is not the name of a model on the hub", name_);
-  const std::string cache = path_from("HF_HUB_CACHE", hub_home() + "/hub");
+  const std::string cache = hub_cache_folder();
   const std::string entry = "models--" + replace_all(name_, "/", "--");
   folder_ = text("{}/{}", cache, entry);
   lock_folder_ = text("{}/.locks/{}", cache, entry);
   if (const std::string commit = trimmed_content(folder_ + "/refs/main"); is_hash(commit)) {
     commit_ = commit;
   }
-}
-
-bool Repository::offline() {
-  std::string flag = environment("HF_HUB_OFFLINE");
-  for (char& letter : flag) letter = static_cast<char>(std::tolower(letter));
-  return flag == "1" || flag == "on" || flag == "yes" || flag == "true";
 }
 
 std::string Repository::snapshot() const { return text("{}/snapshots/{}", folder_, commit_); }
@@ -107,13 +94,9 @@ bool Repository::is_known_to_lack(std::string_view file) const {
 }
 
 HttpRequest Repository::request_for(std::string_view file) const {
-  std::string endpoint = environment("HF_ENDPOINT", "https://huggingface.co");
-  if (endpoint.ends_with('/')) endpoint.pop_back();
-  std::string token = environment("HF_TOKEN");
-  if (token.empty()) token = trimmed_content(path_from("HF_TOKEN_PATH", hub_home() + "/token"));
-  HttpRequest request{.url = text("{}/{}/resolve/{}/{}", endpoint, name_,
+  HttpRequest request{.url = text("{}/{}/resolve/{}/{}", hub_endpoint(), name_,
                                   commit_.empty() ? "main" : commit_, url_escaped(file)),
-                      .bearer_token = std::move(token)};
+                      .bearer_token = hub_token()};
   request.stall_seconds =
       std::max(request.stall_seconds, parse_count(environment("HF_HUB_DOWNLOAD_TIMEOUT")));
   return request;
@@ -123,32 +106,44 @@ HttpReply Repository::ask_about(std::string_view file) const {
   // The redirect to a large file already describes it, and its target may refuse a HEAD.
   HttpRequest request = request_for(file);
   request.follows_redirects = false;
-  HttpReply reply = send(request);
-  if (reply.status / 100 != 3 || reply.headers.contains("x-linked-size")) return reply;
-  request.follows_redirects = true;
-  return send(request);
+  const std::string origin =
+      request.url.substr(0, request.url.find('/', request.url.find("//") + 2));
+  for (int redirects = 1;; ++redirects) {
+    HttpReply reply = send(request);
+    if (reply.status / 100 != 3 || reply.headers.contains("x-linked-size")) return reply;
+    // A model that was renamed is redirected within the hub first.
+    const std::string location = reply.header("location");
+    if (!location.starts_with('/') || location.starts_with("//") || redirects == kMaxRedirects ||
+        reply.headers.contains("x-repo-commit")) {
+      request.follows_redirects = true;
+      return send(request);
+    }
+    request.url = origin + location;
+  }
 }
 
 bool Repository::fetch(std::string_view file) {
   if (has_cached(file)) return true;
   if (is_known_to_lack(file)) return false;
-  if (offline()) {
+  if (hub_is_offline()) {
     fail(ErrorCode::io, "{} of '{}' is not cached, and HF_HUB_OFFLINE forbids a download", file,
          name_);
   }
   const HttpReply reply = ask_about(file);
-  const std::string commit = header(reply, "x-repo-commit");
-  // Until a file has come, a 404 more likely means that the model is absent.
-  if (reply.status == 404 && !commit_.empty()) {
-    CacheFile(absence_marker(file)).clear();
+  const std::string commit = reply.header("x-repo-commit");
+  const std::string cause = reply.header("x-error-code");
+  if (reply.status == 404 && cause == "EntryNotFound") {
+    if (!commit_.empty()) remember_absence(file);
     return false;
   }
+  // A mirror may give no cause. Until a file has come, the model itself is more likely absent.
+  if (reply.status == 404 && cause.empty() && !commit_.empty()) return false;
   if (!reply.failure.empty() || reply.status >= 400) reject(file, reply);
 
-  const std::string tag = header(reply, "x-linked-etag", header(reply, "etag"));
+  const std::string tag = reply.header("x-linked-etag", reply.header("etag"));
   const std::string blob = replace_all(replace_all(tag, "W/", ""), "\"", "");
   const std::int64_t size =
-      parse_count(header(reply, "x-linked-size", header(reply, "content-length")));
+      parse_count(reply.header("x-linked-size", reply.header("content-length")));
   if (!is_hash(commit) || !is_hash(blob) || size < 0) {
     fail(ErrorCode::io, "the reply from {} lacks a sound commit, etag or size",
          request_for(file).url);
@@ -163,6 +158,14 @@ bool Repository::fetch(std::string_view file) {
   return true;
 }
 
+void Repository::remember_absence(std::string_view file) const {
+  try {
+    CacheFile(absence_marker(file)).clear();
+  } catch (const Error& error) {
+    warn(text("the hub will be asked again next time: {}", error.what()));
+  }
+}
+
 void Repository::pin(const std::string& commit) {
   const CacheFile guard(lock_folder_ + "/main.lock");
   guard.lock();
@@ -174,12 +177,19 @@ void Repository::pin(const std::string& commit) {
 }
 
 void Repository::download(std::string_view file, std::int64_t size, const std::string& path) const {
-  CacheFile partial(path + ".incomplete");
+  // Not huggingface_hub's name: its parallel downloads may leave holes, which cannot be resumed.
+  CacheFile partial(path + ".stoker.incomplete");
   if (partial.size() > size) partial.clear();
   HttpRequest request = request_for(file);
-  request.on_body = [&](long status, std::string_view bytes) {
-    // A server that knows no ranges sends the whole file again.
-    if (std::exchange(request.first_byte, 0) > 0 && status == 200) partial.clear();
+  bool begun = false;
+  request.on_body = [&](const HttpReply& reply, std::string_view bytes) {
+    if (!std::exchange(begun, true)) {
+      if (const std::string sent = mismatch(reply, partial.size(), size); !sent.empty()) {
+        fail(ErrorCode::io, "{} sends {} in place of a file of {} bytes", request.url, sent, size);
+      }
+      // A server that knows no ranges sends the whole file again.
+      if (reply.status == 200) partial.clear();
+    }
     if (std::ssize(bytes) > size - partial.size()) {
       partial.clear();
       fail(ErrorCode::io, "{} sends more than the {} bytes that it announced", request.url, size);
@@ -190,15 +200,23 @@ void Repository::download(std::string_view file, std::int64_t size, const std::s
   std::int64_t furthest = partial.size();
   for (int idle_attempts = 0; partial.size() < size;) {
     request.first_byte = partial.size();
+    begun = false;
     const HttpReply reply = send(request);
+    // A body that ended well and early was something else, such as a proxy's notice.
+    if (reply.status == 200 && reply.failure.empty() && partial.size() < size) partial.clear();
     idle_attempts = partial.size() > furthest ? 0 : idle_attempts + 1;
     furthest = std::max(furthest, partial.size());
-    if (idle_attempts == kMaxIdleAttempts) reject(file, reply);
+    if (idle_attempts == kMaxIdleAttempts || reply.status >= 400) reject(file, reply);
   }
   partial.publish_as(path);
 }
 
 void Repository::reject(std::string_view file, const HttpReply& reply) const {
+  if (reply.header("x-error-code") == "RevisionNotFound" && !commit_.empty()) {
+    fail(ErrorCode::io,
+         "the hub no longer has the cached revision of '{}'; delete {} to take the latest", name_,
+         folder_ + "/refs/main");
+  }
   if (reply.status == 401 || reply.status == 403 || reply.status == 404) {
     fail(ErrorCode::io,
          "'{}' is not a file or folder, and the hub does not give its {} (HTTP {}); if the model "

@@ -21,9 +21,6 @@ class Repository {
  public:
   Repository(std::string name, DownloadCallback on_progress);
 
-  /// Whether HF_HUB_OFFLINE forbids the network.
-  static bool offline();
-
   /// The folder in which the files lie under their own names.
   [[nodiscard]] std::string snapshot() const;
   [[nodiscard]] std::string path_of(std::string_view file) const;
@@ -38,6 +35,7 @@ class Repository {
   [[nodiscard]] HttpRequest request_for(std::string_view file) const;
   [[nodiscard]] HttpReply ask_about(std::string_view file) const;
   [[nodiscard]] std::string absence_marker(std::string_view file) const;
+  void remember_absence(std::string_view file) const;
   void pin(const std::string& commit);
   void download(std::string_view file, std::int64_t size, const std::string& path) const;
   [[noreturn]] void reject(std::string_view file, const HttpReply& reply) const;

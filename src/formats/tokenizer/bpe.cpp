@@ -1,5 +1,6 @@
 #include "formats/tokenizer/bpe.hpp"
 
+#include <cmath>
 #include <queue>
 #include <utility>
 
@@ -70,15 +71,19 @@ void Bpe::add_merges(const Setting& merges) {
 }
 
 void Bpe::add_merges_by_score(const Setting& scores) {
-  if (scores.list().size() != spellings_.size()) scores.reject_as_damaged("one score a token");
+  if (scores.given() && scores.list().size() != spellings_.size()) {
+    scores.reject_as_damaged("one score a token");
+  }
+  constexpr double kEqualScore = 0;
   for (const auto& [spelling, token] : tokens_) {
-    const auto* score = scores.list()[static_cast<std::size_t>(token)].as<double>();
-    if (score == nullptr) scores.item(token).reject_as_damaged("a number");
+    const double* score =
+        scores.given() ? scores.list()[static_cast<std::size_t>(token)].as<double>() : &kEqualScore;
+    if (score == nullptr || std::isnan(*score)) scores.item(token).reject_as_damaged("a number");
     if (spelling.size() > kLongestMergedToken) continue;
     for (std::size_t cut = 1; cut < spelling.size(); ++cut) {
       const std::optional<Token> left = find(spelling.substr(0, cut));
-      const std::optional<Token> right = find(spelling.substr(cut));
-      if (!left || !right) continue;
+      const std::optional<Token> right = left ? find(spelling.substr(cut)) : std::nullopt;
+      if (!right) continue;
       merges_[pair_key(*left, *right)] = {.rank = static_cast<float>(-*score), .result = token};
     }
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/fail.hpp"
 #include "formats/tokenizer/gguf_terms.hpp"
 #include "formats/tokenizer/tokenizer.hpp"
 
@@ -24,6 +25,9 @@ Token read_token(const Setting& setting, const Pipeline& pipeline) {
 void read_vocabulary(const Setting& metadata, Pipeline& pipeline) {
   const Setting tokens = metadata["tokenizer.ggml.tokens"];
   const Setting types = metadata["tokenizer.ggml.token_type"];
+  if (std::ssize(tokens.list()) > kMaxToken) {
+    tokens.reject_as_damaged(text("at most {} tokens", kMaxToken));
+  }
   if (types.given() && types.list().size() != tokens.list().size()) {
     types.reject_as_damaged("one type a token");
   }
@@ -46,6 +50,11 @@ void read_vocabulary(const Setting& metadata, Pipeline& pipeline) {
     spellings.push_back(is(TokenType::unused) ? "" : *spelling);
   }
   pipeline.bpe = Bpe(std::move(spellings));
+  for (const Setting& added : metadata["tokenizer.ggml.added_tokens"].items()) {
+    const std::optional<Token> token = pipeline.bpe.find(added.string());
+    if (!token) added.reject_as_damaged("one of the tokens");
+    pipeline.added_tokens.push_back({.content = added.string(), .token = *token});
+  }
 }
 
 void read_special_tokens(const Setting& metadata, bool adds_bos_by_default, Pipeline& pipeline) {

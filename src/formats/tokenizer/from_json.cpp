@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/fail.hpp"
 #include "formats/tokenizer/tokenizer.hpp"
 
 namespace stoker::formats {
@@ -10,6 +11,25 @@ namespace {
 
 /// Each splitter costs a level of recursion. Real files have up to five.
 constexpr std::size_t kMaxSteps = 64;
+/// In bytes. Real steps insert one character.
+constexpr std::size_t kLongestInsertion = 16;
+constexpr std::size_t kLongestPattern = 1 << 14;
+/// Around each text.
+constexpr std::size_t kMaxSpecialTokens = 64;
+
+std::string read_string(const Setting& setting, std::size_t longest) {
+  std::string string = setting.string();
+  if (string.size() > longest)
+    setting.reject_as_unsupported(text("the limit is {} bytes", longest));
+  return string;
+}
+
+std::string read_character(const Setting& setting) {
+  std::string string = setting.string();
+  const std::optional<Character> first = first_character(string);
+  if (!first || first->bytes != string.size()) setting.reject_as_damaged("one character");
+  return string;
+}
 
 Token read_token(const Setting& setting) {
   return static_cast<Token>(setting.integer(0, kMaxToken));
@@ -43,12 +63,13 @@ Rewriter read_replace(const Setting& step) {
   const Setting pattern = step["pattern"];
   pattern.ignore({"String"});
   pattern.reject_unread();
-  return replacing(pattern["String"].string(), step["content"].string());
+  return replacing(read_string(pattern["String"], kLongestPattern),
+                   read_string(step["content"], kLongestInsertion));
 }
 
 struct Metaspace {
   explicit Metaspace(const Setting& step)
-      : mark(step["replacement"].string()), splits(step["split"].flag(true)) {
+      : mark(read_character(step["replacement"])), splits(step["split"].flag(true)) {
     const Setting scheme = step["prepend_scheme"];
     if (!step["add_prefix_space"].flag(true) || scheme.value() == "never") {
       prepends = Where::never;
@@ -71,7 +92,7 @@ void read_normalizer(const Setting& step, std::string_view type, Pipeline& pipel
     if (type == "NFD") return normalizing(NormalForm::nfd);
     if (type == "NFKC") return normalizing(NormalForm::nfkc);
     if (type == "NFKD") return normalizing(NormalForm::nfkd);
-    if (type == "Prepend") return prepending(step["prepend"].string());
+    if (type == "Prepend") return prepending(read_string(step["prepend"], kLongestInsertion));
     if (type == "Replace") return read_replace(step);
     step["type"].reject_as_unsupported();
   }());
@@ -97,7 +118,7 @@ void read_pre_tokenizer(const Setting& step, std::string_view type, Pipeline& pi
     const Setting pattern = step["pattern"];
     pattern.ignore({"Regex"});
     pattern.reject_unread();
-    splitters.push_back(splitting(pattern["Regex"].string()));
+    splitters.push_back(splitting(read_string(pattern["Regex"], kLongestPattern)));
   } else {
     step["type"].reject_as_unsupported();
   }
@@ -113,9 +134,12 @@ void read_template(const Setting& step, Pipeline& pipeline) {
       continue;
     }
     const Setting ids = step["special_tokens"][item["SpecialToken"]["id"].string()]["ids"];
-    if (!ids.given()) ids.reject_as_damaged("a list");
+    if (ids.list().empty()) ids.reject_as_damaged("one token or more");
     for (const Setting& id : ids.items()) {
       (texts == 0 ? prefix : pipeline.suffix).push_back(read_token(id));
+    }
+    if (prefix.size() + pipeline.prefix.size() + pipeline.suffix.size() > kMaxSpecialTokens) {
+      single.reject_as_unsupported(text("the limit is {} special tokens", kMaxSpecialTokens));
     }
   }
   if (texts != 1) single.reject_as_unsupported("it must hold the text once");
@@ -184,6 +208,9 @@ void read_decoders(const Setting& stage, Pipeline& pipeline) {
 }
 
 std::vector<std::string> read_vocabulary(const Setting& vocabulary) {
+  if (std::ssize(vocabulary.map()) > kMaxToken) {
+    vocabulary.reject_as_damaged(text("at most {} tokens", kMaxToken));
+  }
   std::vector<std::string> spellings(vocabulary.map().size());
   for (const auto& [spelling, value] : vocabulary.map()) {
     const auto* token = value.as<std::int64_t>();

@@ -8,10 +8,46 @@
 namespace stoker::formats {
 namespace {
 
+constexpr std::size_t kLongestAddedToken = 1024;
+
+/// Steps that each double a text would together fill any memory. Real ones, at their worst, write
+/// about 100 bytes between them for each byte that comes in.
+class Allowance {
+ public:
+  explicit Allowance(std::string_view text) : left_(kMostGrowth * (std::ssize(text) + 16)) {}
+
+  void spend(std::string_view written) {
+    left_ -= std::ssize(written) + 1;
+    if (left_ >= 0) return;
+    fail(ErrorCode::unsupported, "the tokenizer's steps make a text over {} times as long",
+         kMostGrowth);
+  }
+
+ private:
+  static constexpr std::int64_t kMostGrowth = 256;
+  std::int64_t left_;
+};
+
 std::string rewrite(std::string_view text, bool first, std::span<const Rewriter> rewriters) {
+  Allowance allowance(text);
   std::string result(text);
-  for (const Rewriter& rewriter : rewriters) result = rewriter(result, first);
+  for (const Rewriter& rewriter : rewriters) {
+    result = rewriter(result, first);
+    allowance.spend(result);
+  }
   return result;
+}
+
+void encode_words(const Pipeline& pipeline, std::size_t step, std::string_view text, bool first,
+                  Allowance& allowance, std::vector<Token>& tokens) {
+  if (step == pipeline.splitters.size()) {
+    pipeline.bpe.encode(text, pipeline.bpe_options, tokens);
+    return;
+  }
+  for (const std::string& word : pipeline.splitters[step](text, first)) {
+    allowance.spend(word);
+    encode_words(pipeline, step + 1, word, std::exchange(first, false), allowance, tokens);
+  }
 }
 
 }  // namespace
@@ -20,8 +56,13 @@ Tokenizer::Tokenizer(Pipeline pipeline)
     : pipeline_(std::move(pipeline)), size_(std::ssize(pipeline_.bpe.spellings())) {
   for (AddedToken added : pipeline_.added_tokens) {
     if (added.normalized) added.content = normalized(added.content);
+    if (added.content.size() > kLongestAddedToken) {
+      fail(ErrorCode::unsupported, "the tokenizer's added token {} is longer than {} bytes",
+           added.token, kLongestAddedToken);
+    }
     (added.normalized ? normalized_finder_ : raw_finder_).add(added);
     size_ = std::max<std::int64_t>(size_, added.token + 1);
+    added.special |= is_special(added.token);  // A GGUF file may list a token twice.
     added_[added.token] = added;
   }
 }
@@ -46,12 +87,13 @@ std::vector<Token> Tokenizer::encode_bare(std::string_view text) const {
   require(valid == text.size(), "the text is not UTF-8 at byte {}", valid);
 
   std::vector<Token> tokens;
+  Allowance allowance(text);
   bool first = true;
   const auto take = [&](const AddedTokenFinder::Piece& piece) {
     if (piece.token) {
       tokens.push_back(*piece.token);
     } else {
-      encode_words(piece.text, first, pipeline_.splitters, tokens);
+      encode_words(pipeline_, 0, piece.text, first, allowance, tokens);
     }
     first = false;
   };
@@ -64,17 +106,6 @@ std::vector<Token> Tokenizer::encode_bare(std::string_view text) const {
     }
   }
   return tokens;
-}
-
-void Tokenizer::encode_words(std::string_view text, bool first, std::span<const Splitter> splitters,
-                             std::vector<Token>& tokens) const {
-  if (splitters.empty()) {
-    pipeline_.bpe.encode(text, pipeline_.bpe_options, tokens);
-    return;
-  }
-  for (const std::string& word : splitters.front()(text, first)) {
-    encode_words(word, std::exchange(first, false), splitters.subspan(1), tokens);
-  }
 }
 
 std::string Tokenizer::decode(std::span<const Token> tokens) const {

@@ -47,8 +47,6 @@ class Tokenizer {
 
  private:
   [[nodiscard]] std::string normalized(std::string_view text) const;
-  void encode_words(std::string_view text, bool first, std::span<const Splitter> splitters,
-                    std::vector<Token>& tokens) const;
 
   Pipeline pipeline_;
   AddedTokenFinder raw_finder_;
