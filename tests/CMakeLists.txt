@@ -19,7 +19,7 @@ foreach(folder IN LISTS folders)
   stoker_executable(${test} ${sources})
   target_include_directories(${test} PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${test} PRIVATE stoker fmt::fmt hwy::hwy GTest::gmock_main)
-  if(folder MATCHES "^(formats|models)$")
+  if(folder MATCHES "^(formats|memory|models)$")
     target_link_libraries(${test} PRIVATE stoker_models nlohmann_json::nlohmann_json)
   endif()
   # Tests spend their time in the library, and compile faster unoptimised.
