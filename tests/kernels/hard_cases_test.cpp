@@ -1,5 +1,6 @@
 // Inputs on which tensor libraries are known to go wrong.
 #include <cmath>
+#include <cstdlib>
 
 #include "kernels/support.hpp"
 
@@ -96,6 +97,19 @@ TEST_P(FarRows, GiveWhatTheirCompactCopyGives) {
   EXPECT_TRUE(same_bits(quantize(x, {Format::q8_0}), quantize(compact, {Format::q8_0})));
 }
 
+TEST_P(HardCases, ADenseTensorOfMoreThan2To32Elements) {
+  const Dims shape{1048577, 4096};
+  if (std::getenv("STOKER_FULL_TESTS") == nullptr || device().info().software ||
+      device().info().memory_bytes < std::int64_t{16} << 30) {
+    GTEST_SKIP() << "it fills 8 GiB, and is for `./dev test --full` on a real device";
+  }
+  const Tensor x = copy(make({4096}, {1, 3}, DType::f16).broadcast_to(shape));
+  layer_norm_into(x, x);
+  EXPECT_TRUE(holds(x.slice(0, shape[0] - 1, shape[0]), {-1, 1}));
+  EXPECT_TRUE(holds(amax(x, {.dims = {0}}), {-1, 1}));
+  EXPECT_TRUE(holds(amin(x, {.dims = {0}}), {-1, 1}));
+}
+
 TEST_P(HardCases, AttentionOverMoreSequencesThanAGridAxisHolds) {
   const Tensor v = copy(
       random_floats(device(), {65536, 1, 1, 1}, 1, DType::f16).broadcast_to({65536, 1, 1, 64}));
@@ -110,7 +124,9 @@ TEST_P(HardCases, MoreElementsThanAGridAxisCovers) {
   copy_into(y, make({}, {7}, DType::f16).broadcast_to({kCount}));
   // NaN ranks first, so the extremes of y and -y speak for every element.
   for (const float extreme : {7.0F, -7.0F}) {
-    EXPECT_TRUE(holds(topk(y, {.k = 1}).values, {extreme}));
+    // Ranking so many takes a software device some seconds.
+    const Tensor ranked = device().info().software ? y.to(cpu()) : y;
+    EXPECT_TRUE(holds(topk(ranked, {.k = 1}).values, {extreme}));
     neg_into(y, y);
   }
 }
