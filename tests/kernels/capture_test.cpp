@@ -1,4 +1,5 @@
 #include <future>
+#include <latch>
 #include <stdexcept>
 #include <utility>
 
@@ -210,6 +211,21 @@ TEST_P(Capture, LeavesOtherThreadsAlone) {
 
 using Threads = OnEachDevice;
 STOKER_ON_EACH_DEVICE(Threads);
+
+TEST_P(Threads, MeetAtTheFirstUseOfAKernel) {
+  const Tensor x = floats(device(), {64}, {2});
+  const Formula shared = Formula::parse("mul(x0, add(x0, 1234))");
+  std::vector<std::future<void>> workers(4);
+  std::latch start(std::ssize(workers));
+  for (int own = 0; auto& worker : workers) {
+    worker = std::async(std::launch::async, [&, term = static_cast<float>(++own % 2)] {
+      start.arrive_and_wait();
+      EXPECT_TRUE(holds(shared(x), {2472}));
+      EXPECT_TRUE(holds(fuse([=](const auto& a) { return a * a + term; })(x), {4 + term}));
+    });
+  }
+  for (std::future<void>& worker : workers) worker.get();
+}
 
 TEST_P(Threads, CallCaptureAndRegisterAtOnce) {
   const Tensor x = random_floats(device(), {48, 256}, 1);

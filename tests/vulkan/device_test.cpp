@@ -81,6 +81,8 @@ TEST_F(Vulkan, SubgroupRowsKeepTheirGuarantees) {
   rows.insert("ssd_scan recurrent f32, f32");
   if (adapter.f16_matrices) rows.insert("matmul cooperative_packed f32, f16, f32");
   expect_verified(open(), rows);
+  const Tensor ones = filled(open(), {32, 32}, 1);
+  EXPECT_THAT(matmul(ones, ones).to_vector<float>(), Each(32));
 }
 
 /// A software device would otherwise never run what a GPU does, which may also flush subnormals.
