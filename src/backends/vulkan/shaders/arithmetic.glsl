@@ -164,7 +164,7 @@ Real op_remainder(Real a, Real b) {
   return pick(!is_zero(rest) && has_sign(rest) != has_sign(b), op_add(rest, b), rest);
 }
 
-float op_to_f16(float x) { return widen_halves(narrow_to_half(x, F16), F16).x; }
+float op_to_f16(float x) { return rounded_as(x, F16); }
 
 float op_to_bf16(float x) {
   bool out_of_reach = abs(x) > 1e33;

@@ -132,7 +132,7 @@ Sums multiply_lines(int which, int first_met) {
 
 // With `rest`, the half for what the first one left out.
 float16_t half_of(float value, bool rest) {
-  if (rest) value -= widen_halves(narrow_to_half(value, HALF), HALF).x;
+  if (rest) value -= rounded_as(value, HALF);
   return HOLDS_BF16 == 0 ? float16_t(value) : unpackFloat2x16(rounded_to_bf16(value)).y;
 }
 

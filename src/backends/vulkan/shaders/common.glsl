@@ -127,6 +127,15 @@ uint narrow_to_halves(vec2 values, int type) {
 #endif
 }
 
+// As they would be stored. A driver may drop a conversion to f16 and back, so the bits pass through
+// a zero that it cannot know of.
+vec2 rounded_as(vec2 values, int type) {
+  if (type == F32) return values;
+  return widen_halves(narrow_to_halves(values, type) | uint(pushed.first_workgroup >> 32), type);
+}
+vec4 rounded_as(vec4 values, int type) { return vec4(rounded_as(values.xy, type), rounded_as(values.zw, type)); }
+float rounded_as(float value, int type) { return rounded_as(vec2(value, 0), type).x; }
+
 Real load(Operand x, Index i) {
   const Address at = address_of(x, i);
 #if HAS_F64

@@ -35,8 +35,7 @@ void hold(Batch batch) {
     values += unpack(addends, n);
 #if PAIRED
     // The norm is of the sum as it is stored.
-    values = vec4(widen_halves(narrow_to_halves(values.xy, X.type), X.type),
-                  widen_halves(narrow_to_halves(values.zw, X.type), X.type));
+    values = rounded_as(values, X.type);
 #endif
 #endif
     if (CENTRED == 1) values -= pivot;
