@@ -1,8 +1,8 @@
 #include <cmath>
-#include <cstdlib>
 
 #include "kernels/random_chain.hpp"
 #include "kernels/support.hpp"
+#include "support/full.hpp"
 
 namespace stoker::test {
 namespace {
@@ -75,7 +75,7 @@ STOKER_ON_EACH_DEVICE(RandomChains);
 TEST_P(RandomChains, MatchTheReferenceEagerlyAndReplayed) {
   // A GPU compiles kernels for each chain.
   const std::uint64_t quick = device().info().backend == Backend::cpu ? 400 : 5;
-  const std::uint64_t chains = std::getenv("STOKER_FULL_TESTS") != nullptr ? 40 * quick : quick;
+  const std::uint64_t chains = tests_are_full() ? 40 * quick : quick;
   for (std::uint64_t seed = 0; seed < chains; ++seed) {
     const Chain chain = random_chain(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + describe(chain));

@@ -1,8 +1,8 @@
 // Inputs on which tensor libraries are known to go wrong.
 #include <cmath>
-#include <cstdlib>
 
 #include "kernels/support.hpp"
+#include "support/full.hpp"
 
 namespace stoker::test {
 namespace {
@@ -99,7 +99,7 @@ TEST_P(FarRows, GiveWhatTheirCompactCopyGives) {
 
 TEST_P(HardCases, ADenseTensorOfMoreThan2To32Elements) {
   const Dims shape{1048577, 4096};
-  if (std::getenv("STOKER_FULL_TESTS") == nullptr || device().info().software ||
+  if (!tests_are_full() || device().info().software ||
       device().info().memory_bytes < std::int64_t{16} << 30) {
     GTEST_SKIP() << "it fills 8 GiB, and is for `./dev test --full` on a real device";
   }
@@ -111,6 +111,7 @@ TEST_P(HardCases, ADenseTensorOfMoreThan2To32Elements) {
 }
 
 TEST_P(HardCases, AttentionOverMoreSequencesThanAGridAxisHolds) {
+  if (device().info().software && !tests_are_full()) GTEST_SKIP() << "it takes long in software";
   const Tensor v = copy(
       random_floats(device(), {65536, 1, 1, 1}, 1, DType::f16).broadcast_to({65536, 1, 1, 64}));
   const Tensor y = output(v.shape(), DType::f16);

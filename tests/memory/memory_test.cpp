@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <new>
 
 #include "memory/heap.hpp"
@@ -7,6 +6,7 @@
 #include "stoker/model.hpp"
 #include "stoker/tape.hpp"
 #include "support/devices.hpp"
+#include "support/full.hpp"
 
 namespace stoker::test {
 namespace {
@@ -138,7 +138,7 @@ using Calls = OnEachDevice;
 STOKER_ON_EACH_DEVICE(Calls);
 
 TEST_P(Calls, SurviveEachFailureOfTheDevicesAllocator) {
-  if (device().info().software && std::getenv("STOKER_FULL_TESTS") == nullptr) {
+  if (device().info().software && !tests_are_full()) {
     GTEST_SKIP() << "its shaders take long to compile in software";
   }
   Meter meter;

@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 #include <string>
 #include <vector>
@@ -11,6 +10,7 @@
 #include "core/names.hpp"
 #include "stoker/experimental/table.hpp"
 #include "stoker/experimental/verify.hpp"
+#include "support/full.hpp"
 
 namespace stoker::test {
 
@@ -22,7 +22,7 @@ inline std::vector<const experimental::Kernel*> some_rows(Backend backend, std::
   for (const experimental::Kernel* row : experimental::table().kernels()) {
     if (row->backend == backend) kernels[row->op + " " + row->name].push_back(row);
   }
-  const bool all = std::getenv("STOKER_FULL_TESTS") != nullptr;
+  const bool all = tests_are_full();
   std::vector<const experimental::Kernel*> chosen;
   for (const auto& [name, rows] : kernels) {
     const auto half =
