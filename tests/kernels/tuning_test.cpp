@@ -228,6 +228,7 @@ TEST_P(Timeline, HoldsEagerAndPlannedLaunchesInOrder) {
   ASSERT_EQ(launches.size(), 2);
   EXPECT_EQ(launches[0].row->op, "add");
   EXPECT_THAT(launches[1].call, StartsWith("mul("));
+  EXPECT_GT(launches[0].seconds, 0);
   EXPECT_GE(launches[1].start, launches[0].start + launches[0].seconds);
   EXPECT_TRUE(holds(y, {0, 2, 8, 18, 32, 50}));
 }

@@ -121,6 +121,11 @@ int cuGraphInstantiateWithFlags(Handle* executable, Handle, std::uint64_t) {
 int cuGraphLaunch(Handle, Handle) { return kSuccess; }
 int cuGraphExecDestroy(Handle) { return kSuccess; }
 
+int cuEventCreate(Handle* event, unsigned) { return made(event); }
+int cuEventDestroy_v2(Handle) { return kSuccess; }
+int cuEventRecordWithFlags(Handle, Handle, unsigned) { return kSuccess; }
+int cuEventElapsedTime(float*, Handle, Handle) { return kSuccess; }
+
 int cuModuleLoadData(Handle* module, const void* image) {
   return std::memcmp(image, "\177ELF", 4) == 0 ? made(module) : kInvalidValue;
 }

@@ -17,7 +17,7 @@ struct TimedLaunch {
 };
 
 /// Runs `calls`, and times each launch of this thread, those of plans too. It waits for the device
-/// around each, so on a GPU none overlap, and each time includes a launch and a wait.
+/// around each, so none overlap. A GPU's times are from its own clock.
 std::vector<TimedLaunch> timeline(const std::function<void()>& calls);
 
 }  // namespace stoker::experimental

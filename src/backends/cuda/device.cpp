@@ -19,6 +19,18 @@ experimental::PeakRates nominal_rates(int index) {
           2 * of(Attribute::memory_bus_bits) / 8 * of(Attribute::memory_clock_khz) * 1e3};
 }
 
+void run_on(Handle stream, const experimental::Launch& launch) {
+  experimental::Call call = *launch.call;
+  call.stream = stream;
+  launch.kernel->run(call);
+}
+
+Owned make_event() {
+  Handle event = nullptr;
+  check(driver().event_create(&event, 0), "timing a kernel");
+  return {event, driver().event_destroy};
+}
+
 bool is_pinned(const void* host) {
   int attribute = Driver::kPointerMemoryType;
   unsigned type = 0;  // Stays 0 for memory that the driver does not know.
@@ -83,12 +95,37 @@ void CudaDevice::pack(const Tensor& weight, std::optional<Format> format, void* 
 
 void CudaDevice::launch(const experimental::Kernel& kernel, const experimental::Call& call) {
   const Gpu::Use use(gpu_);
-  experimental::Call on_stream = call;
-  on_stream.stream = stream();
-  kernel.run(on_stream);
+  run_on(stream(), {&kernel, &call});
 }
 
 std::function<void()> CudaDevice::lower(std::span<const experimental::Launch> launches) {
+  return graph_of([&](Handle recorder) {
+    for (const experimental::Launch& launch : launches) run_on(recorder, launch);
+  });
+}
+
+std::optional<double> CudaDevice::time(const experimental::Launch& launch) {
+  if (!launch.kernel->capturable) return std::nullopt;
+  const Gpu::Use use(gpu_);
+  const std::array marks{make_event(), make_event()};
+  // In a graph, so that the first mark does not wait for the host to make the launch.
+  const std::function<void()> run = graph_of([&](Handle recorder) {
+    const auto mark = [&](const Owned& event) {
+      check(driver().event_record(event.get(), recorder, Driver::kRecordInGraph),
+            "timing a kernel");
+    };
+    mark(marks[0]);
+    run_on(recorder, launch);
+    mark(marks[1]);
+  });
+  run();
+  synchronize();
+  float milliseconds = 0;
+  check(driver().event_elapsed(&milliseconds, marks[0].get(), marks[1].get()), "timing a kernel");
+  return milliseconds / 1e3;
+}
+
+std::function<void()> CudaDevice::graph_of(const std::function<void(Handle stream)>& record) {
   const Gpu::Use use(gpu_);
   const Driver& api = driver();
   // A stream of its own, because the default one cannot be captured and others may be in use.
@@ -104,11 +141,7 @@ std::function<void()> CudaDevice::lower(std::span<const experimental::Launch> la
   Status status = Status::success;
   check(api.capture_begin(recorder, Driver::kCaptureRelaxed), "making a graph");
   try {
-    for (const auto& [kernel, call] : launches) {
-      experimental::Call recorded = *call;
-      recorded.stream = recorder;
-      kernel->run(recorded);
-    }
+    record(recorder);
   } catch (...) {
     end_capture(status);
     throw;

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "backends/cuda/gpu.hpp"
+#include "dispatch/device_clock.hpp"
 #include "stoker/experimental/call.hpp"
 #include "stoker/experimental/device_interface.hpp"
 
 namespace stoker::cuda {
 
 /// A GPU and one of its streams.
-class CudaDevice final : public experimental::DeviceInterface {
+class CudaDevice final : public experimental::DeviceInterface, public DeviceClock {
  public:
   static constexpr Index kCounters = 1024;
 
@@ -26,6 +27,7 @@ class CudaDevice final : public experimental::DeviceInterface {
   void pack(const Tensor& weight, std::optional<Format> format, void* address) override;
   void launch(const experimental::Kernel& kernel, const experimental::Call& call) override;
   std::function<void()> lower(std::span<const experimental::Launch> launches) override;
+  std::optional<double> time(const experimental::Launch& launch) override;
 
   [[nodiscard]] Gpu& gpu() const { return gpu_; }
   [[nodiscard]] Handle stream() const { return options().stream; }
@@ -34,6 +36,9 @@ class CudaDevice final : public experimental::DeviceInterface {
   [[nodiscard]] unsigned* counters() const { return counters_; }
 
  private:
+  /// Gives what replays all that `record` puts on its stream.
+  std::function<void()> graph_of(const std::function<void(Handle stream)>& record);
+
   Gpu& gpu_;
   Fault* fault_ = nullptr;
   unsigned* counters_ = nullptr;

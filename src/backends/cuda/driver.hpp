@@ -57,6 +57,7 @@ struct Driver {
   static constexpr int kFunctionSharedLimit = 8;
   static constexpr int kCaptureRelaxed = 2;
   static constexpr unsigned kStreamNonBlocking = 1;
+  static constexpr unsigned kRecordInGraph = 1;
   static constexpr unsigned kHostPortableAndMapped = 3;
 
   SharedLibrary library{{"libcuda.so.1"}, "no NVIDIA driver was found (libcuda.so.1)"};
@@ -98,6 +99,11 @@ struct Driver {
                               std::uint64_t) = library["cuGraphInstantiateWithFlags"];
   Status (*executable_launch)(Handle, Handle) = library["cuGraphLaunch"];
   Status (*executable_destroy)(Handle) = library["cuGraphExecDestroy"];
+
+  Status (*event_create)(Handle*, unsigned) = library["cuEventCreate"];
+  Status (*event_destroy)(Handle) = library["cuEventDestroy_v2"];
+  Status (*event_record)(Handle, Handle, unsigned) = library["cuEventRecordWithFlags"];
+  Status (*event_elapsed)(float*, Handle, Handle) = library["cuEventElapsedTime"];
 
   Status (*module_load)(Handle*, const void*) = library["cuModuleLoadData"];
   Status (*module_function)(Handle*, Handle, const char*) = library["cuModuleGetFunction"];

@@ -131,6 +131,7 @@ void find_limits(Adapter& adapter, std::vector<std::string_view>& missing) {
   if (limits.maxComputeSharedMemorySize < 32768) missing.emplace_back("32 KiB of shared memory");
 
   adapter.subgroup_size = static_cast<int>(v11.subgroupSize);
+  if (limits.timestampComputeAndGraphics) adapter.seconds_per_tick = limits.timestampPeriod / 1e9;
   adapter.max_workgroups = limits.maxComputeWorkGroupCount[0];
   adapter.max_push_bytes = std::min(limits.maxPushConstantsSize, 256U);
   adapter.max_shared_bytes = limits.maxComputeSharedMemorySize;

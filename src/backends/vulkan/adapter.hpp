@@ -24,6 +24,7 @@ struct Adapter {
   /// Changes whenever compiled pipelines stop being valid.
   std::string driver_identity;
   std::uint32_t queue_family = 0;
+  double seconds_per_tick = 0;  ///< Of its timestamps, or 0 if it has none.
   std::vector<const char*> extensions;
 
   int subgroup_size = 0;

@@ -57,6 +57,12 @@ struct Api {
   STOKER_FUNCTION(vkCmdDispatch);
   STOKER_FUNCTION(vkCmdCopyBuffer);
 
+  STOKER_FUNCTION(vkCreateQueryPool);
+  STOKER_FUNCTION(vkDestroyQueryPool);
+  STOKER_FUNCTION(vkCmdResetQueryPool);
+  STOKER_FUNCTION(vkCmdWriteTimestamp);
+  STOKER_FUNCTION(vkGetQueryPoolResults);
+
   STOKER_FUNCTION(vkQueueSubmit);
   STOKER_FUNCTION(vkCreateSemaphore);
   STOKER_FUNCTION(vkDestroySemaphore);

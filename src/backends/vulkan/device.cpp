@@ -82,6 +82,11 @@ std::function<void()> VulkanDevice::lower(std::span<const experimental::Launch> 
   return [this, replay = gpu_->queue.record(dispatches)] { gpu_->queue.run(replay); };
 }
 
+std::optional<double> VulkanDevice::time(const experimental::Launch& launch) {
+  if (gpu_->adapter.seconds_per_tick == 0) return std::nullopt;
+  return gpu_->queue.time(list_dispatches(launch));
+}
+
 std::vector<Dispatch> list_dispatches(const experimental::Launch& launch) {
   std::vector<Dispatch> dispatches;
   experimental::Call call = *launch.call;

@@ -5,6 +5,7 @@
 #include "backends/gpu/fault.hpp"
 #include "backends/vulkan/pipelines.hpp"
 #include "backends/vulkan/queue.hpp"
+#include "dispatch/device_clock.hpp"
 #include "stoker/experimental/call.hpp"
 #include "stoker/experimental/device_interface.hpp"
 
@@ -26,7 +27,7 @@ struct Gpu {
   Queue queue;  ///< Last, so that it waits for the device before the rest goes.
 };
 
-class VulkanDevice final : public experimental::DeviceInterface {
+class VulkanDevice final : public experimental::DeviceInterface, public DeviceClock {
  public:
   VulkanDevice(std::shared_ptr<Gpu> gpu, DeviceOptions options);
 
@@ -40,6 +41,7 @@ class VulkanDevice final : public experimental::DeviceInterface {
   void pack(const Tensor& weight, std::optional<Format> format, void* address) override;
   void launch(const experimental::Kernel& kernel, const experimental::Call& call) override;
   std::function<void()> lower(std::span<const experimental::Launch> launches) override;
+  std::optional<double> time(const experimental::Launch& launch) override;
 
   [[nodiscard]] Gpu& gpu() const { return *gpu_; }
 

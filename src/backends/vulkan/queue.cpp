@@ -38,12 +38,7 @@ Queue::~Queue() {
 
 void Queue::run(std::span<const Dispatch> dispatches) {
   const std::scoped_lock lock(mutex_);
-  for (const Dispatch& dispatch : dispatches) {
-    for (std::int64_t next = 0; next < dispatch.workgroups;) {
-      next = batch().dispatch(dispatch, next);
-      if (open_->full() || open_->count() >= kCommandsInABatch) flush();
-    }
-  }
+  add(dispatches);
   if (open_ && open_->work() >= kWorthSubmitting && completed() == submitted_) flush();
 }
 
@@ -74,6 +69,37 @@ void Queue::run(const std::shared_ptr<const Replay>& replay) {
     const std::array handles{before->handle(), commands->handle()};
     submit(handles, {.batch = std::move(before), .replay = replay});
   }
+}
+
+double Queue::time(std::span<const Dispatch> dispatches) {
+  VkDevice device = recorder_.device;
+  const VkQueryPoolCreateInfo request{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+                                      .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                      .queryCount = 2};
+  VkQueryPool pool = VK_NULL_HANDLE;
+  check(api().vkCreateQueryPool(device, &request, nullptr, &pool), "timing a shader");
+  const auto destroy = [device](VkQueryPool own) {
+    api().vkDestroyQueryPool(device, own, nullptr);
+  };
+  const std::unique_ptr<VkQueryPool_T, decltype(destroy)> owner(pool, destroy);
+  const auto mark = [&](std::uint32_t query) {
+    if (query == 0) api().vkCmdResetQueryPool(batch().handle(), pool, 0, 2);
+    api().vkCmdWriteTimestamp(batch().handle(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, query);
+  };
+  {
+    const std::scoped_lock lock(mutex_);
+    mark(0);
+    add(dispatches);
+    mark(1);
+  }
+  finish();
+  std::array<std::uint64_t, 2> ticks{};
+  check(api().vkGetQueryPoolResults(device, pool, 0, 2, sizeof ticks, ticks.data(), sizeof ticks[0],
+                                    VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
+        "timing a shader");
+  // Every clock has 36 bits, and may wrap beyond them.
+  const std::uint64_t elapsed = (ticks[1] - ticks[0]) % (std::uint64_t{1} << 36U);
+  return static_cast<double>(elapsed) * recorder_.adapter.seconds_per_tick;
 }
 
 void Queue::upload(Place target, std::span<const std::byte> bytes) {
@@ -138,6 +164,15 @@ Commands& Queue::batch() {
   open_ = std::move(spare_.back());
   spare_.pop_back();
   return *open_;
+}
+
+void Queue::add(std::span<const Dispatch> dispatches) {
+  for (const Dispatch& dispatch : dispatches) {
+    for (std::int64_t next = 0; next < dispatch.workgroups;) {
+      next = batch().dispatch(dispatch, next);
+      if (open_->full() || open_->count() >= kCommandsInABatch) flush();
+    }
+  }
 }
 
 void Queue::flush() {

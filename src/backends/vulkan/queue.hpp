@@ -27,6 +27,9 @@ class Queue {
   [[nodiscard]] std::shared_ptr<const Replay> record(std::span<const Dispatch> dispatches) const;
   void run(const std::shared_ptr<const Replay>& replay);
 
+  /// Runs them and waits. Gives their seconds by the device's clock, which it must have.
+  double time(std::span<const Dispatch> dispatches);
+
   void upload(Place target, std::span<const std::byte> bytes);
   void download(std::span<std::byte> bytes, Place source);
   /// Drops `buffers` once the work given so far has finished.
@@ -43,6 +46,7 @@ class Queue {
 
   // These need the lock.
   Commands& batch();
+  void add(std::span<const Dispatch> dispatches);
   void flush();
   void submit(std::span<const VkCommandBuffer> handles, Submission submission);
   void collect();

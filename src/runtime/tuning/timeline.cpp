@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "dispatch/describe.hpp"
+#include "dispatch/device_clock.hpp"
 #include "runtime/observer.hpp"
 #include "runtime/tuning/stopwatch.hpp"
 #include "stoker/experimental/device_interface.hpp"
@@ -15,9 +16,11 @@ std::vector<TimedLaunch> timeline(const std::function<void()>& calls) {
   const auto time_launch = [&](const Kernel& row, const Call& call) {
     call.device->synchronize();
     const double start = clock.seconds();
-    call.device->launch(row, call);
+    auto* own_clock = dynamic_cast<DeviceClock*>(call.device);
+    const std::optional<double> own = own_clock ? own_clock->time({&row, &call}) : std::nullopt;
+    if (!own) call.device->launch(row, call);
     call.device->synchronize();
-    const double seconds = clock.seconds() - start;
+    const double seconds = own.value_or(clock.seconds() - start);
     const Cost cost = call.op->actual_cost ? call.op->actual_cost(call) : cost_of(call);
     launches.push_back({&row, describe_call(call), cost, start, seconds});
   };
