@@ -24,7 +24,7 @@ struct BackendEntry {
 
 /// In the order that "auto" prefers them.
 constexpr std::array kBackends{
-    BackendEntry{Backend::cuda, cuda::devices, cuda::open, cuda::add_kernels},
+    BackendEntry{Backend::cuda, cuda::devices, cuda::open, cuda::add_kernels, cuda::combiners},
     BackendEntry{Backend::vulkan, vulkan::devices, vulkan::open, vulkan::add_kernels},
     BackendEntry{Backend::cpu, cpu::devices, cpu::open, cpu::add_kernels},
 };

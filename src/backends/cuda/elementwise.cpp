@@ -82,8 +82,7 @@ void launch_with_slots(const Call& call, const Mapping& mapping) {
   }
   if (const ops::MapCall* formula = mapping.formula) {
     std::ranges::copy(formula->parameter_bits, args.parameters);
-    kernel.prelude = "struct Printed { template <class T> static T of(const T* x, const T* p) { " +
-                     formula->graph.source(formula->compute) + " } };";
+    kernel.prelude = printed(*formula);
   }
 
   // A small call ends soonest when it is spread thin.
@@ -120,6 +119,11 @@ void run_cast(const Call& call) {
 }
 
 }  // namespace
+
+std::string printed(const ops::MapCall& formula) {
+  return "struct Printed { template <class T> static T of(const T* x, const T* p) { " +
+         formula.graph.source(formula.compute) + " } };";
+}
 
 void launch_cast(const Call& call, const Tensor& out, const Tensor& x) {
   launch_map(call, {out, std::array{&x}, {out.dtype(), x.dtype()}});

@@ -105,16 +105,8 @@ Decline matvec_supports(const Call& call) {
 }
 
 void run_matvec(const Call& call) {
-  const MatmulCall p(call);
-  const Matrix b = matrix_of(p.b);
-  const auto size = static_cast<int>(size_of(p.b.dtype()));
-  const bool packed = experimental::packing_of(p.b).has_value();
-  launch_matvec(
-      call,
-      {text("FloatProduct<{}, {}, {}>", p.a.dtype(), p.b.dtype(), packed), 0, false, 8 * size},
-      {.weights = {b.data, p.n, p.k / 8, b.column_stride * size},
-       .bias = scalars_of(p.bias),
-       .tokens = p.a.numel() / p.k});
+  const Matvec matvec = float_matvec(call);
+  launch_matvec(call, matvec.plan, matvec.args);
 }
 
 /// What cuBLASLt cannot do to its sums, a second kernel does. The workspace holds those
@@ -255,6 +247,17 @@ void add_library_rows(Table& table, const char* op) {
 }
 
 }  // namespace
+
+Matvec float_matvec(const Call& call) {
+  const MatmulCall p(call);
+  const Matrix b = matrix_of(p.b);
+  const auto size = static_cast<int>(size_of(p.b.dtype()));
+  const bool packed = experimental::packing_of(p.b).has_value();
+  return {{text("FloatProduct<{}, {}, {}>", p.a.dtype(), p.b.dtype(), packed), 0, false, 8 * size},
+          {.weights = {b.data, p.n, p.k / 8, b.column_stride * size},
+           .bias = scalars_of(p.bias),
+           .tokens = p.a.numel() / p.k}};
+}
 
 void add_matmul_rows(Table& table) {
   for (const char* op : ops::kMatmuls) {

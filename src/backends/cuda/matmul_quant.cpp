@@ -40,9 +40,8 @@ Decline matvec_supports(const Call& call) {
 }
 
 void run_matvec(const Call& call) {
-  const QuantMatmulCall p(call);
-  const QuantWeight weight(call, p.w, p.format);
-  launch_matvec(call, matvec_plan(p, weight), {.weights = weight.matrix, .tokens = p.m});
+  const Matvec matvec = quant_matvec(call);
+  launch_matvec(call, matvec.plan, matvec.args);
 }
 
 void run_nf4_matvec(const Call& call) {
@@ -154,6 +153,12 @@ class DecodedProduct {
 };
 
 }  // namespace
+
+Matvec quant_matvec(const Call& call) {
+  const QuantMatmulCall p(call);
+  const QuantWeight weight(call, p.w, p.format);
+  return {matvec_plan(p, weight), {.weights = weight.matrix, .tokens = p.m}};
+}
 
 void add_quant_matmul_rows(Table& table) {
   for (const bool nf4 : {false, true}) {

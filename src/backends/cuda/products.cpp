@@ -44,20 +44,26 @@ Decline matvec_declines(const Call& call, const MatvecPlan& plan) {
   return fits(call, plan, 1) ? nullptr : "a row of x overflows shared memory";
 }
 
+// One block of 512 threads a multiprocessor, with 8 loads a lane in flight, beat seven other shapes
+// on an H200. More blocks would each have to round x again.
+MatvecShape::MatvecShape(const Call& call, const MatvecPlan& plan, const QuantMatrix& weights,
+                         int tokens)
+    : rows(plan.gathers ? 1 : plan.rows),
+      steps(plan.gathers                   ? 1
+            : rows * plan.group_bytes > 40 ? 2
+                                           : 4),
+      grid{.blocks = std::min<Index>(ceil_div(weights.rows, rows),
+                                     device_of(call).gpu().multiprocessors()),
+           .threads = kMatvecThreads,
+           .shared_bytes = static_cast<std::size_t>(shared_bytes(plan, tokens))} {}
+
 void launch_matvec(const Call& call, const MatvecPlan& plan, MatvecArguments args) {
   const Tensor& x = call.input(0);
   const Tensor& out = call.output();
   int together = args.tokens > 2 ? 4 : static_cast<int>(args.tokens);
   while (!fits(call, plan, together)) together /= 2;
 
-  // One block of 512 threads a multiprocessor, with 8 loads a lane in flight, beat seven other
-  // shapes on an H200. More blocks would each have to round x again.
-  const int rows = plan.gathers ? 1 : plan.rows;
-  const int steps = plan.gathers ? 1 : rows * plan.group_bytes > 40 ? 2 : 4;
-  const Index multiprocessors = device_of(call).gpu().multiprocessors();
-  Grid grid{.blocks = std::min<Index>(ceil_div(args.weights.rows, rows), multiprocessors),
-            .threads = 512,
-            .shared_bytes = static_cast<std::size_t>(shared_bytes(plan, together))};
+  auto [rows, steps, grid] = MatvecShape(call, plan, args.weights, together);
   const Program kernel =
       program("matvec.cu", "matvec", plan.product, out.dtype(), together, rows, steps);
 

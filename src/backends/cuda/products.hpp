@@ -19,6 +19,8 @@ Grid plain_grid(Index tiles);
 Grid tensor_core_grid(const gpu::Tile& tile, Index tiles);
 Decline needs_mma(const Call& call);
 
+constexpr int kMatvecThreads = 512;
+
 struct MatvecPlan {
   std::string product;           ///< The type that loads and multiplies.
   Index shared_bytes_per_token;  ///< For x.
@@ -30,5 +32,22 @@ struct MatvecPlan {
 
 Decline matvec_declines(const Call& call, const MatvecPlan& plan);
 void launch_matvec(const Call& call, const MatvecPlan& plan, MatvecArguments args);
+
+/// How a kernel of matvec.cu divides `weights` for `tokens` rows of x at once.
+struct MatvecShape {
+  MatvecShape(const Call& call, const MatvecPlan& plan, const QuantMatrix& weights, int tokens);
+
+  int rows;   ///< That a warp takes together.
+  int steps;  ///< The groups of each that a lane holds.
+  Grid grid;
+};
+
+/// What the rows `matvec` and `matvec_int8` launch.
+struct Matvec {
+  MatvecPlan plan;
+  MatvecArguments args;
+};
+Matvec float_matvec(const Call& call);
+Matvec quant_matvec(const Call& call);
 
 }  // namespace stoker::cuda

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "backends/cuda/elementwise.hpp"
 #include "backends/cuda/families.hpp"
 #include "backends/cuda/kernels/attention_arguments.cuh"
@@ -7,6 +9,17 @@
 namespace stoker::cuda {
 namespace {
 
+/// The pairs that a thread turns: 16 bytes' worth where every operand comes in such runs.
+Index run_length(const ops::RopeCall& rope, const Tensor& y) {
+  const auto run = static_cast<Index>(16 / size_of(y.dtype()));
+  const bool whole = rope.cos.shape()[1] % (2 * run) == 0 && y.shape()[-1] % run == 0;
+  const auto in_runs = [&](const Tensor* operand) {
+    return rows_aligned(*operand, std::min<Index>(run * size_of(operand->dtype()), 16));
+  };
+  const std::array operands{&y, &rope.x, &rope.cos, &rope.sin};
+  return whole && std::ranges::all_of(operands, in_runs) ? run : 1;
+}
+
 void rotate(const Call& call) {
   const ops::RopeCall rope(call);
   const Tensor& x = rope.x;
@@ -14,6 +27,7 @@ void rotate(const Call& call) {
   const LoopNest nest = gpu::rope_rows(rope, y);
   const Index rotated = rope.cos.shape()[1];
   const Index passed = same_view(x, y) ? 0 : x.shape()[-1] - rotated;
+  const Index run = run_length(rope, y);
   RopeArguments args{.y = y.data(),
                      .x = x.data(),
                      .cos = rope.cos.data(),
@@ -23,14 +37,16 @@ void rotate(const Call& call) {
                      .sin_stride = rope.sin.strides()[0],
                      .table_rows = rope.cos.shape()[0],
                      .rotated = rotated,
-                     .row_items = rotated / 2 + passed,
-                     .interleaved = rope.interleaved,
+                     .row_items = (rotated / 2 + passed) / run,
                      .backward = rope.is_backward,
                      .fault = device_of(call).fault(),
                      .rows = walk_of<3>(nest)};
   args.positions.stride = 1;  // The walk gives whole offsets.
+  // In memory's order, so that a token's heads share their reading of the tables.
+  std::ranges::sort(std::span(args.rows.axes, args.rows.rank), {},
+                    [](const auto& axis) { return std::abs(axis.strides[0]); });
   if (nest.count() * args.row_items == 0) return;
-  launch(call, program("rope.cu", "rope", x.dtype(), rope.cos.dtype()),
+  launch(call, program("rope.cu", "rope", x.dtype(), rope.cos.dtype(), run, rope.interleaved),
          Grid::covering(nest.count() * args.row_items), args);
 }
 
@@ -68,10 +84,10 @@ void run_backward(const Call& call) {
 void add_rope_rows(Table& table) {
   experimental::Kernel row{.op = "rope",
                            .backend = Backend::cuda,
-                           .name = "thread_per_pair",
+                           .name = "pairs",
                            .guarantee = kExacting,
                            .layouts = Layouts::rows,
-                           .efficiency = {0.5, 0.5},
+                           .efficiency = {0.5, 0.8},
                            .run = rotate};
   add_rows(table, row);
   row.op = "rope_backward";

@@ -53,8 +53,7 @@ struct RopeArguments {
   Index sin_stride;
   Index table_rows;
   Index rotated;
-  Index row_items;  ///< Pairs, then elements to pass through.
-  bool interleaved;
+  Index row_items;  ///< Runs of pairs, then runs of elements to pass through.
   bool backward;
   Fault* fault;
   Walk<3> rows;  ///< Of y, x, and the positions or the tables.

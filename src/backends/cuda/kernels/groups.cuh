@@ -47,14 +47,17 @@ class Groups {
 
   explicit Groups(const QuantMatrix& matrix) : matrix_(matrix) {}
 
-  Group load(Index row, int index) const {
-    if constexpr (!kPacked) return gather(row, index);
+  /// Group `index + beyond`. If `beyond` is a constant, of whole blocks, it costs no arithmetic.
+  Group load(Index row, int index, int beyond = 0) const {
+    if constexpr (!kPacked) return gather(row, index + beyond);
     const Index at = row * matrix_.groups + index;
     Group group;
-    load_words<kTopBits>(top() + kTopBits * at, group.top);
-    if constexpr (kRestBits > 0) load_words<kRestBits>(rest() + kRestBits * at, group.rest);
-    group.header = __ldcs(headers() + u64(at) / kPerBlock);
-    if constexpr (kHasSteps) group.steps = __ldcs(steps() + at);
+    load_words<kTopBits>(top() + kTopBits * at + kTopBits * beyond, group.top);
+    if constexpr (kRestBits > 0) {
+      load_words<kRestBits>(rest() + kRestBits * at + kRestBits * beyond, group.rest);
+    }
+    group.header = __ldcs(headers() + u64(at) / kPerBlock + beyond / kPerBlock);
+    if constexpr (kHasSteps) group.steps = __ldcs(steps() + at + beyond);
     return group;
   }
 
@@ -96,13 +99,17 @@ class Groups {
       const u32 codes = group.top[word / 2] >> word % 2 * 16;
       lower = __dp4a(int(permute(u32(kLow), kLow >> 32, codes)), int(x), lower);
       sum = __dp4a(int(permute(u32(kHigh), kHigh >> 32, codes ^ 0x8888)), int(x), sum);
+    } else if (kHasLowNibbles && word >= 4) {
+      lower = __dp4a(int(group.top[word - 4] & 0x0f0f0f0f), int(x), lower);
     } else if constexpr (kAffine) {
       asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes(group, word)), "r"(x));
     } else {
       sum = __dp4a(int(bytes(group, word)), int(x), sum);
     }
   }
-  static int whole_dot(int sum, int lower) { return kUpperIsNegative ? lower - sum : sum - lower; }
+  static int whole_dot(int sum, int lower) {
+    return kHasLowNibbles ? sum + 16 * lower : kUpperIsNegative ? lower - sum : sum - lower;
+  }
 
   static float d(const Group& group) {
     constexpr quant::Layout kOwn = kLayout;
@@ -144,6 +151,8 @@ class Groups {
   static constexpr int kStepCount = kLayout.step_count() / kPerBlock;
   static constexpr int kStepWidth = kStepCount == 4 ? 4 : 8;
 
+  /// Unsigned nibbles may stay in the bottom of their bytes, which saves a shift.
+  static constexpr bool kHasLowNibbles = kAffine && kBits == 4 && kParts == 1;
   static constexpr bool kUpperIsNegative = kLayout.book[15] < 0;
 
   static constexpr u64 magnitudes(int first) {

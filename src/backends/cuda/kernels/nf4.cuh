@@ -23,15 +23,16 @@ class Nf4Product {
 
   explicit Nf4Product(const MatvecArguments& args) : args_(args) {}
 
-  Weights weights(Index row, int group) const {
+  Weights weights(Index row, int group, int beyond) const {
+    group += beyond;
     const QuantMatrix& w = args_.weights;
     const u32 at = u32(row) * u32(w.groups) + group;
     return {load_streaming<kWords>(typed<Vector<u32, kWords>>(w.data) + at),
             w.nf4.absmax[at >> (w.nf4.block_shift - (kWords == 4 ? 5 : 3))]};
   }
 
-  void prepare(Index first_token, int tokens) {
-    x_ = typed<X>(args_.x, first_token * args_.weights.groups * 8 * kWords);
+  void prepare(const void* x, Index first_token, int tokens) {
+    x_ = typed<X>(x, first_token * args_.weights.groups * 8 * kWords);
     if constexpr (kWords == 4) {
       for (int i = threadIdx.x; i < tokens * args_.weights.groups * 8; i += blockDim.x) {
         staged_run(i / 8, i % 8) = widen(load<4>(x_ + 4 * i));
@@ -97,7 +98,8 @@ class Nf4ByteProduct {
 
   explicit Nf4ByteProduct(const MatvecArguments& args) : args_(args) {}
 
-  float2 weights(Index row, int group) const {
+  float2 weights(Index row, int group, int beyond) const {
+    group += beyond;
     const QuantMatrix& w = args_.weights;
     const Index at = row * w.groups + group;
     const auto weight = [&](int i) {
@@ -107,8 +109,8 @@ class Nf4ByteProduct {
     return {weight(0), weight(1)};
   }
 
-  void prepare(Index first_token, int /*tokens*/) {
-    x_ = typed<X>(args_.x, first_token * args_.weights.groups * 2);
+  void prepare(const void* x, Index first_token, int /*tokens*/) {
+    x_ = typed<X>(x, first_token * args_.weights.groups * 2);
   }
 
   float2 activations(int token, int group) const {

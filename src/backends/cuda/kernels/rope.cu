@@ -1,42 +1,50 @@
 #include "backends/cuda/kernels/attention_arguments.cuh"
-#include "backends/cuda/kernels/common.cuh"
+#include "backends/cuda/kernels/rope.cuh"
 
 namespace stoker::cuda {
 
-/// A thread turns one pair, or passes one element through.
-template <class T, class Table>
+/// A thread turns kRun pairs, which it reads as two runs, or passes one run through.
+template <class T, class Table, int kRun, bool kInterleaved>
 void rope(const RopeArguments& args) {
-  using W = Wide<T>;
   const Index pairs = args.rotated / 2;
   for (Index item = grid_thread(); item < args.rows.count * args.row_items;
        item += grid_threads()) {
     const Offsets<3> at = locate(args.rows, item / args.row_items);
-    const Index pair = item % args.row_items;
-    const Index i = args.interleaved ? 2 * pair : pair;
-    const Index j = args.interleaved ? i + 1 : i + pairs;
+    const Index pair = item % args.row_items * kRun;
+    const Index first = kInterleaved ? 2 * pair : pair;
+    const Index second = first + (kInterleaved ? kRun : pairs);
     T* y = typed<T>(args.y, at[0]);
     const T* x = typed<T>(args.x, at[1]);
     await_inputs();
 
     if (pair >= pairs) {
-      y[pair + pairs] = x[pair + pairs];
+      store(y + pair + pairs, load<kRun>(x + pair + pairs));
       continue;
     }
-    const W first = widen(x[i]);
-    const W second = widen(x[j]);
+    const auto both_runs = [&]<class U>(const U* line) {
+      const Vector<Vector<U, kRun>, 2> runs{load<kRun>(line + first), load<kRun>(line + second)};
+      return widen(bit_cast<Vector<U, 2 * kRun>>(runs));
+    };
+    auto values = both_runs(x);
     const Index row = args.positions.data ? read_index(args.positions, at[2]) : at[2];
     if (row < 0 || row >= args.table_rows) {
       *args.fault = Fault::rope;
       continue;
     }
-    const Table* cos = typed<Table>(args.cos, row * args.cos_stride);
-    const Table* sin = typed<Table>(args.sin, row * args.sin_stride);
-    const W first_sine = args.backward ? -widen(sin[j]) : widen(sin[i]);
-    const W second_sine = args.backward ? -widen(sin[i]) : widen(sin[j]);
-    const W turned_first = first * widen(cos[i]) - second * first_sine;
-    const W turned_second = second * widen(cos[j]) + first * second_sine;
-    y[i] = narrow<T>(turned_first);
-    y[j] = narrow<T>(turned_second);
+    const auto cos = both_runs(typed<Table>(args.cos, row * args.cos_stride));
+    const auto sin = both_runs(typed<Table>(args.sin, row * args.sin_stride));
+#pragma unroll
+    for (int n = 0; n < kRun; ++n) {
+      const int i = kInterleaved ? 2 * n : n;
+      const int j = kInterleaved ? i + 1 : i + kRun;
+      const Wide<T> a = values[i];
+      const Wide<T> b = values[j];
+      values[i] = turned<Wide<T>>(a, cos[i], -b, args.backward ? -sin[j] : sin[i]);
+      values[j] = turned<Wide<T>>(b, cos[j], a, args.backward ? -sin[i] : sin[j]);
+    }
+    const auto runs = bit_cast<Vector<Vector<T, kRun>, 2>>(narrow<T>(values));
+    store(y + first, runs[0]);
+    store(y + second, runs[1]);
   }
 }
 
