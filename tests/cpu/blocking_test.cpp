@@ -105,6 +105,35 @@ TEST_P(Blocking, QuantMatmul) {
   }
 }
 
+/// On AMX, many rows go through tiles and a few through vectors.
+TEST_P(Blocking, QuantMatmulGivesARowTheSameBitsInAnyBatch) {
+  const Tensor values = whole_numbers({330, 1280}, 1000, 0.001F);
+  const Tensor x = whole_numbers({70, 1280}, 1000, 0.003F);
+  for (int index = 0; index < static_cast<int>(Format::nf4); ++index) {
+    const auto format = static_cast<Format>(index);
+    const PackedWeight w = pack(quantize(values, {format}), format);
+    const Tensor all = matmul_quant(x, w, {}, kInvariant);
+    for (const std::int64_t first : {69, 58, 57, 37}) {
+      EXPECT_EQ(floats(matmul_quant(x.slice(0, first, 70), w, {}, kInvariant)),
+                floats(all.slice(0, first, 70)))
+          << to_string(format) << " from row " << first;
+    }
+  }
+}
+
+TEST_P(Blocking, Bf16MatmulGivesARowTheSameBitsInAnyBatch) {
+  const Tensor a = cast(whole_numbers({70, 1301}, 1000, 0.003F), {.to = DType::bf16});
+  const Tensor b = cast(whole_numbers({1301, 330}, 1000, 0.001F), {.to = DType::bf16});
+  const PackedWeight packed = pack(b);
+  const MatmulOptions to_f32{.out_dtype = DType::f32};
+  const Tensor all = matmul(a, packed, to_f32, kInvariant);
+  for (const std::int64_t first : {69, 66, 54, 53, 37}) {
+    EXPECT_EQ(floats(matmul(a.slice(0, first, 70), packed, to_f32, kInvariant)),
+              floats(all.slice(0, first, 70)))
+        << "from row " << first;
+  }
+}
+
 /// Runs a call of two inputs with its row's own rule, and then with each of its tilings.
 void expect_the_same_with_every_tiling(const char* name, const Tensor& a, const Tensor& b,
                                        const Contract& contract = {}) {

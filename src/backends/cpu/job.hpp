@@ -41,6 +41,11 @@ constexpr std::int64_t even_blocks(std::int64_t count, std::int64_t most, std::i
   return count <= most ? count : round_up(ceil_div(count, ceil_div(count, most)), tile);
 }
 
+/// Whether that many equal tasks leave the threads idle for a tenth of the time at most.
+constexpr bool shares_evenly(std::int64_t tasks, int threads) {
+  return round_up(tasks, threads) * 10 <= tasks * 11;
+}
+
 /// A buffer for each worker of a parallel loop.
 template <class T>
 struct PerWorker {

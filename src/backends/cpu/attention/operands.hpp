@@ -32,6 +32,13 @@ class HeadRows {
     return first_.shifted(batch * strides_[0] + head * strides_[1] + row * strides_[2]);
   }
 
+  /// Asks for a row, if it is dense.
+  void prefetch(std::int64_t batch, std::int64_t head, std::int64_t row) const {
+    const Line line = at(batch, head, row);
+    const std::byte* end = line.from(first_.stride == 1 ? width_ : 0).data;
+    for (const std::byte* byte = line.data; byte < end; byte += 64) __builtin_prefetch(byte, 0, 2);
+  }
+
   /// Whether a head's rows follow one another, as a single line.
   [[nodiscard]] bool is_dense() const { return first_.stride == 1 && strides_[2] == width_; }
 

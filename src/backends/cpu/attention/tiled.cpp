@@ -33,7 +33,7 @@ struct TileMemory {
   T* queries;       ///< [D, kStride]
   T* sums;          ///< [Dv, kStride], or for a few queries [kFewQueries, Dv]
   T* scores;        ///< [kTileKeys, kStride]
-  T* rows;          ///< A tile of keys or of values, or one row of anything.
+  T* rows;          ///< A tile of keys, values, queries or results.
   T* turned;        ///< For a few queries: [kFewQueries + D, kTileKeys], their scores and then K'.
   Bf16Pair* pairs;  ///< The weights and then the values, if products take them in pairs.
 };
@@ -70,6 +70,9 @@ class QueryTile {
     for (std::int64_t key = seen.begin; key < seen.end;) {
       const KeyRange keys{key, std::min(round_up(key + 1, kTileKeys), seen.end)};
       score(keys);
+      for (std::int64_t i = 0; keys.end == seen.end && i < count_; ++i) {
+        operands_.out_rows.prefetch(sequence_, queries_[i].head, queries_[i].row);
+      }
       add_values(keys);
       key = keys.end;
     }
@@ -126,23 +129,22 @@ class QueryTile {
   }
 
   void load_queries() {
-    auto* queries = reinterpret_cast<Operand*>(memory_.queries);
-    const Line row = buffer<Operand>();
-    const std::int64_t steps = depth();
-    const auto scale = static_cast<T>(operands_.scale);
-    if (count_ < columns_ && !few_) std::fill_n(queries, steps * kStride, 0);
-    for (std::int64_t i = 0; i < count_; ++i) {
-      convert(operands_.q_rows.at(sequence_, queries_[i].head, queries_[i].row), row,
-              operands_.depth);
-      const Operand* q = row.as<Operand>();
-      for (std::int64_t d = 0; d < steps; ++d) {
-        if constexpr (kPaired) {
-          queries[d * kStride + i] = q[d];
-        } else {
-          queries[d * kStride + i] = q[d] * scale;
-        }
-      }
+    // The rows lie far apart, and would each wait for memory in turn.
+    for (const Query& query : std::span(queries_).first(count_)) {
+      operands_.q_rows.prefetch(sequence_, query.head, query.row);
     }
+    const Line rows = buffer<Operand>();
+    for (std::int64_t i = 0; i < count_; ++i) {
+      convert(operands_.q_rows.at(sequence_, queries_[i].head, queries_[i].row),
+              rows.from(i * operands_.depth), operands_.depth);
+    }
+    if constexpr (!kPaired) {
+      row_kernels<T>().rescale(memory_.rows, memory_.rows, count_ * depth(),
+                               static_cast<T>(operands_.scale));
+    }
+    if (count_ < columns_ && !few_) std::fill_n(memory_.queries, depth() * kStride, 0);
+    move_kernels(sizeof(T)).transpose(memory_.queries, kStride, memory_.rows, depth(), count_,
+                                      depth());
     std::fill_n(memory_.sums, operands_.value_depth * (few_ ? count_ : kStride), 0);
     maximum_.fill(kHidden<T>);
     total_.fill(0);
@@ -283,11 +285,12 @@ class QueryTile {
 
   void write_results() {
     const std::int64_t depth = operands_.value_depth;
-    for (std::int64_t i = 0; i < count_; ++i) {
+    T* sums = few_ ? memory_.sums : memory_.rows;
+    if (!few_) move_kernels(sizeof(T)).transpose(sums, depth, memory_.sums, kStride, depth, count_);
+    for (std::int64_t i = 0; i < count_; ++i, sums += depth) {
       const Line out = operands_.out_rows.at(sequence_, queries_[i].head, queries_[i].row);
-      T* y = staging_for(out, memory_.rows);
-      const T scale = total_[i] == 0 ? 0 : 1 / total_[i];
-      for (std::int64_t d = 0; d < depth; ++d) y[d] = sum_of(i, d) * scale;
+      T* y = staging_for(out, sums);
+      row_kernels<T>().rescale(sums, y, depth, total_[i] == 0 ? 0 : 1 / total_[i]);
       write(y, out, depth);
       operands_.write_lse(queries_[i], maximum_[i], total_[i]);
     }
@@ -348,7 +351,7 @@ Kernel bf16_dot_row(const char* op) {
   row.efficiency.compute = has_fast_bf16_dot() ? 1.6 : 0.7;
   row.supports = [](const Call& call) -> experimental::Decline {
     const ops::AttentionCall attention(call);
-    if (active_target() != Target::avx512_dot) return "the CPU has no bf16 dot product";
+    if (active_target() < Target::avx512_dot) return "the CPU has no bf16 dot product";
     if (attention.queries == 1) return "one query a head is bound by memory";
     return attention.depth % 2 == 0 ? nullptr : "it takes an even head size";
   };

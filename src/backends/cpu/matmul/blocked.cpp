@@ -16,6 +16,8 @@ namespace {
 
 /// Its words of the right operand take 256 KB of L2, and its sums at most twice that.
 constexpr experimental::Tiling kUsualBlock{.rows = 1026, .columns = 128, .depth = 512};
+/// For AMX: the words of 32 rows stay in L1, and are all that comes from L3.
+constexpr experimental::Tiling kTileBlock{.rows = 512, .columns = 256, .depth = 256};
 constexpr std::int64_t kMostStrips = 4;
 constexpr std::int64_t kMostStagedBytes = 8 << 20;
 /// Staged together, so that each column gives whole cache lines.
@@ -68,8 +70,9 @@ Kernel with_bf16_dot(Kernel row) {
   row.guarantee->precision = Precision::standard;
   row.efficiency = {.compute = has_fast_bf16_dot() ? 2 : 0.7,
                     .memory = has_fast_bf16_dot() ? 1.05 : 0.95};
+  if (active_target() == Target::amx) row.efficiency = {.compute = 8, .memory = 1.05};
   row.supports = [](const Call& /*call*/) {
-    return active_target() == Target::avx512_dot ? nullptr : "the CPU has no bf16 dot product";
+    return active_target() >= Target::avx512_dot ? nullptr : "the CPU has no bf16 dot product";
   };
   return row;
 }
@@ -95,7 +98,10 @@ struct BlockedProduct::Lane {
 BlockedProduct::BlockedProduct(const Call& call, const Shape& shape)
     : Job(call),
       shape_(shape),
-      limits_(call.tiling.rows == 0 ? kUsualBlock : call.tiling),
+      on_tiles_(active_target() == Target::amx && size_of(shape.operand) < 4),
+      limits_(call.tiling.rows != 0 ? call.tiling
+              : on_tiles_           ? kTileBlock
+                                    : kUsualBlock),
       sum_dtype_(ops::sum_dtype(shape.operand)),
       word_bytes_(element_bytes(sum_dtype_)),
       in_a_word_(word_bytes_ / element_bytes(shape.operand)),
@@ -103,11 +109,13 @@ BlockedProduct::BlockedProduct(const Call& call, const Shape& shape)
       depth_at_once_(choose_depth()),
       // The extra cache line keeps rows from sharing cache sets.
       staged_stride_(round_up(shape.depth, 16 * in_a_word_) + 16 * in_a_word_) {
+  // Tiles need rows that are padded, and load aligned ones twice as fast.
+  if (on_tiles_) shape_.left_is_ready = false;
   const std::int64_t row_bytes =
-      shape.left_is_ready ? 0 : staged_stride_ / in_a_word_ * word_bytes_;
-  const std::int64_t tiles = kMostStagedBytes / (row_bytes + 1) / kProductTileRows + 1;
-  most_rows_ = std::min<std::int64_t>({shape.rows, limits_.rows, tiles * kProductTileRows});
-  blocks_staged_ = std::min(tiles * kProductTileRows / most_rows_,
+      shape_.left_is_ready ? 0 : staged_stride_ / in_a_word_ * word_bytes_;
+  const std::int64_t tiles = kMostStagedBytes / (row_bytes + 1) / tile_rows_ + 1;
+  most_rows_ = std::min<std::int64_t>({shape.rows, limits_.rows, tiles * tile_rows_});
+  blocks_staged_ = std::min(tiles * tile_rows_ / most_rows_,
                             shape.products * ceil_div(shape.rows, most_rows_) + 1);
   staged_ = reserve<std::byte>(blocks_staged_ * most_rows_ * row_bytes);
   const std::int64_t width = std::min(most_strips(), strips_) * kStripColumns * word_bytes_;
@@ -126,11 +134,10 @@ std::int64_t BlockedProduct::choose_depth() const {
 
 std::int64_t BlockedProduct::choose_rows(std::int64_t rows) const {
   // Few strips are shared out by rows, although each thread then readies them for itself.
-  const std::int64_t tasks = shape_.products * strips_;
-  const bool idle = round_up(tasks, threads()) * 10 > tasks * 11;
-  const std::int64_t parts =
-      std::max(ceil_div(rows, most_rows_), idle ? std::min<std::int64_t>(threads(), rows / 32) : 1);
-  return std::min(round_up(ceil_div(rows, parts), kProductTileRows), most_rows_);
+  const std::int64_t tasks = shape_.products * ceil_div(strips_, least_strips());
+  std::int64_t parts = ceil_div(rows, most_rows_);
+  while (parts < rows / 32 && !shares_evenly(parts * tasks, threads())) ++parts;
+  return std::min(round_up(ceil_div(rows, parts), tile_rows_), most_rows_);
 }
 
 RowsView BlockedProduct::staged(std::int64_t slot) const {
@@ -140,8 +147,9 @@ RowsView BlockedProduct::staged(std::int64_t slot) const {
 void BlockedProduct::stage(std::int64_t product, std::int64_t row, std::int64_t rows,
                            const RowsView& to) const {
   for (std::int64_t i = 0; i < rows; ++i) {
-    // Zeros fill the last word.
-    std::fill_n(to[i].from(shape_.depth).data, word_bytes_, std::byte{});
+    // Zeros fill the last word, and the last tile.
+    std::fill(to[i].from(shape_.depth).data,
+              to[i].from(round_up(shape_.depth, 16 * in_a_word_)).data, std::byte{});
     if (!shape_.left_is_transposed) copy_left(product, row + i, to[i]);
   }
   if (!shape_.left_is_transposed || rows <= 0) return;
@@ -190,7 +198,8 @@ void BlockedProduct::multiply_rows(std::int64_t rows) const {
     const std::int64_t tasks = blocks * strips_;
     const std::int64_t enough = grain_for(block_rows * std::max(shape_.depth, kStripColumns) * 8);
     parallel_for(threads(), tasks,
-                 std::max(enough, std::min(most_strips(), tasks / (4 * std::int64_t{threads()}))),
+                 std::max({enough, least_strips(),
+                           std::min(most_strips(), tasks / (4 * std::int64_t{threads()}))}),
                  run_tasks);
   }
 }
@@ -215,7 +224,9 @@ void BlockedProduct::compute(const Block& block, int worker) const {
   const std::int64_t piece_bytes = depth_at_once_ / in_a_word_ * kStripColumns * word_bytes_;
   // Short tiles go several at a time, to share what a pass costs.
   const std::int64_t together =
-      kProductTileRows * std::clamp<std::int64_t>(768 * in_a_word_ / depth_at_once_, 1, 6);
+      on_tiles_ ? tile_rows_
+                : tile_rows_ * std::clamp<std::int64_t>(768 * in_a_word_ / depth_at_once_, 1, 6);
+  amx::Tiles tiles;
   for (std::int64_t k = 0; k == 0 || k < shape_.depth; k += depth_at_once_) {
     for (Lane& lane : own) {
       lane.piece.k = k;
@@ -227,15 +238,37 @@ void BlockedProduct::compute(const Block& block, int worker) const {
     for (std::int64_t row = 0; row < block.rows; row += together) {
       const std::int64_t rows = std::min(together, block.rows - row);
       // The hardware fetches the rest of a row, once it has seen its start.
-      prefetch_rows(left.from(row + rows), std::min(rows, block.rows - row - rows),
-                    32 * in_a_word_);
-      for (const Lane& lane : own) pass(block, lane, row, rows);
+      if (!on_tiles_) {
+        prefetch_rows(left.from(row + rows), std::min(rows, block.rows - row - rows),
+                      32 * in_a_word_);
+      }
+      for (const Lane& lane : own) pass(block, lane, row, rows, tiles);
     }
   }
 }
 
-void BlockedProduct::pass(const Block& block, const Lane& lane, std::int64_t row,
-                          std::int64_t rows) const {
+/// A pass's share of the next rows, and of the next stretch of a packed strip.
+amx::Upcoming BlockedProduct::upcoming(const Block& block, const Lane& lane,
+                                       std::int64_t row) const {
+  const Piece& piece = lane.piece;
+  const std::int64_t bytes = piece.depth * element_bytes(shape_.operand);
+  const std::int64_t next_k = piece.k + piece.depth;
+  const bool wraps = row + tile_rows_ >= block.rows;
+  const std::int64_t rows = tile_rows_ / block.strips;
+  const std::int64_t first = (wraps ? 0 : row + tile_rows_) + (piece.strip - block.strip) * rows;
+  const auto [left, stride] = spaced(block.left.from(first));
+  amx::Upcoming regions{
+      {{left + (wraps ? next_k : piece.k) * element_bytes(shape_.operand), bytes, rows, stride}}};
+  if (lane.right.depth_stride == kPanelColumns && next_k < shape_.depth) {
+    const std::int64_t share = bytes * kPanelColumns / ceil_div(block.rows, tile_rows_);
+    regions[1] = {lane.right.data + bytes * kPanelColumns + row / tile_rows_ * share, share,
+                  kStripPanels, lane.right.panel_stride * word_bytes_};
+  }
+  return regions;
+}
+
+void BlockedProduct::pass(const Block& block, const Lane& lane, std::int64_t row, std::int64_t rows,
+                          amx::Tiles& tiles) const {
   const Piece& piece = lane.piece;
   const bool last = piece.k + piece.depth == shape_.depth;
   const bool in_place = last && lane.result && lane.result->first.dtype == sum_dtype_;
@@ -249,20 +282,25 @@ void BlockedProduct::pass(const Block& block, const Lane& lane, std::int64_t row
   // Divisions by a variable would take as long as a short tile.
   const int shift = std::countr_zero(static_cast<std::uint64_t>(in_a_word_));
   with_word_type(shape_.operand, [&]<class Word>(Word) {
-    multiply<Word>(
-        {.rows = rows,
-         .columns = round_up(piece.columns, std::is_enum_v<Word> ? kStripColumns : kPanelColumns),
-         .depth = (piece.depth + in_a_word_ - 1) >> shift,
-         .a = block.left[row].from(piece.k).template as<Word>(),
-         .a_row_stride = block.left.stride >> shift,
-         .b = reinterpret_cast<const Word*>(lane.right.data),
-         .b_depth_stride = lane.right.depth_stride,
-         .b_panel_stride = lane.right.panel_stride,
-         .c = to.first.template as<SumOf<Word>>(),
-         .c_row_stride = to.stride,
-         .start = from ? (*from)[row].template as<SumOf<Word>>() : nullptr,
-         .start_row_stride = from ? from->stride : 0,
-         .start_column_stride = from ? from->first.stride : 0});
+    const Product<Word> product{
+        .rows = rows,
+        .columns = round_up(piece.columns,
+                            on_tiles_ || std::is_enum_v<Word> ? kStripColumns : kPanelColumns),
+        .depth = (piece.depth + in_a_word_ - 1) >> shift,
+        .a = block.left[row].from(piece.k).template as<Word>(),
+        .a_row_stride = block.left.stride >> shift,
+        .b = reinterpret_cast<const Word*>(lane.right.data),
+        .b_depth_stride = lane.right.depth_stride,
+        .b_panel_stride = lane.right.panel_stride,
+        .c = to.first.template as<SumOf<Word>>(),
+        .c_row_stride = to.stride,
+        .start = from ? (*from)[row].template as<SumOf<Word>>() : nullptr,
+        .start_row_stride = from ? from->stride : 0,
+        .start_column_stride = from ? from->first.stride : 0};
+    if constexpr (!std::is_floating_point_v<Word>) {
+      if (on_tiles_) return amx::multiply(product, tiles, upcoming(block, lane, row));
+    }
+    multiply(product);
   });
   if (!last || in_place) return;
   if (lane.result) {

@@ -6,9 +6,11 @@
 #include <optional>
 #include <vector>
 
+#include "backends/cpu/amx/tiles.hpp"
 #include "backends/cpu/job.hpp"
 #include "backends/cpu/line.hpp"
 #include "backends/cpu/matmul/panels.hpp"
+#include "backends/cpu/simd/gemm.hpp"
 
 namespace stoker::cpu {
 
@@ -90,6 +92,8 @@ class BlockedProduct : public Job {
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] DType sum_dtype() const { return sum_dtype_; }
   [[nodiscard]] std::int64_t in_a_word() const { return in_a_word_; }
+  /// Whether AMX multiplies the words.
+  [[nodiscard]] bool on_tiles() const { return on_tiles_; }
   /// Of a piece.
   [[nodiscard]] std::int64_t most_depth() const { return depth_at_once_; }
 
@@ -98,14 +102,21 @@ class BlockedProduct : public Job {
   struct Lane;
 
   [[nodiscard]] std::int64_t most_strips() const { return limits_.columns / kStripColumns; }
+  /// Tiles outrun L3, unless each row that comes from there meets several strips.
+  [[nodiscard]] std::int64_t least_strips() const { return on_tiles_ ? most_strips() : 1; }
   [[nodiscard]] std::int64_t choose_depth() const;
   [[nodiscard]] std::int64_t choose_rows(std::int64_t rows) const;
   [[nodiscard]] RowsView staged(std::int64_t slot) const;
   void stage(std::int64_t product, std::int64_t row, std::int64_t rows, const RowsView& to) const;
   void compute(const Block& block, int worker) const;
-  void pass(const Block& block, const Lane& lane, std::int64_t row, std::int64_t rows) const;
+  [[nodiscard]] amx::Upcoming upcoming(const Block& block, const Lane& lane,
+                                       std::int64_t row) const;
+  void pass(const Block& block, const Lane& lane, std::int64_t row, std::int64_t rows,
+            amx::Tiles& tiles) const;
 
   Shape shape_;
+  bool on_tiles_;
+  std::int64_t tile_rows_ = on_tiles_ ? amx::kBlockRows : kProductTileRows;
   experimental::Tiling limits_;
   DType sum_dtype_;
   std::int64_t word_bytes_;

@@ -79,8 +79,9 @@ class Matmul final : Operands, public BlockedProduct {
       rows = checked_index(Line::along(plain->rows, 0), batch.m + 1, "rows");
       clear_from(rows);
     }
+    if (rows == 0) return;
     if (is_integer(a.dtype())) find_corrections();
-    if (!can_stream() || rows > kFewRows) {
+    if (!can_stream() || rows > few_rows()) {
       multiply_rows(rows);
     } else if (shape().operand == DType::bf16) {
       stream<Bf16Pair>(rows);
@@ -94,6 +95,8 @@ class Matmul final : Operands, public BlockedProduct {
  private:
   /// Up to this many rows, reading packed panels once a row beats passing tiles over them.
   static constexpr std::int64_t kFewRows = 3;
+
+  [[nodiscard]] std::int64_t few_rows() const { return on_tiles() ? amx::kTileRows : kFewRows; }
 
   static Shape shape_of(const Operands& operands, bool in_pairs) {
     const DType dtype = operands.a.dtype();
@@ -125,31 +128,58 @@ class Matmul final : Operands, public BlockedProduct {
   /// Each row meets the weight at the speed of memory, and sums in the same order as a tile.
   template <class Operand>
   void stream(std::int64_t rows) const {
-    const auto multiply_row = panel_kernels<Operand>(*panels).multiply_row;
     const std::int64_t depth = shape().depth;
-    const auto input = [&](std::int64_t row) {
-      return Line{few_rows_, shape().operand}.from(row * round_up(depth + 1, 32));
-    };
+    const RowsView inputs{{inputs_, shape().operand}, round_up(depth + 1, 32)};
     for (std::int64_t product = 0; product < batch.count; ++product) {
       for (std::int64_t row = 0; row < rows; ++row) {
-        // A zero follows an odd count, to meet the padding of bf16 panels.
-        std::fill_n(input(row).from(depth).data, element_bytes(shape().operand), std::byte{});
-        copy_left(product, row, input(row));
+        // Zeros meet the padding of bf16 panels, and of tiles.
+        std::fill(inputs[row].from(depth).data, inputs[row + 1].data, std::byte{});
+        copy_left(product, row, inputs[row]);
       }
-      const auto multiply_strip = [&](std::int64_t index, int /*worker*/) {
+      const auto run_strip = [&](std::int64_t index, int /*worker*/) {
         const StripPlace place = panels->spread(index);
+        alignas(kCacheLine) SumOf<Operand> sums[amx::kTileRows][kStripColumns];
+        for (auto& row : std::span(sums).first(rows)) {
+          std::ranges::fill(row, 0);
+          if (has_bias()) panels->gather(place, Line::along(plain->bias, 0), Line::over(row));
+        }
+        add_strip<Operand>(inputs, rows, panels->strip(place, 0, depth, nullptr), sums[0]);
+        transform(Line::over(sums[0]), rows * kStripColumns);
         for (std::int64_t row = 0; row < rows; ++row) {
-          std::array<SumOf<Operand>, kStripColumns> sums{};
-          const Line line = Line::over(sums.data());
-          if (has_bias()) panels->gather(place, Line::along(plain->bias, 0), line);
-          multiply_row(input(row).template as<Operand>(), panels->strip(place, 0, depth, nullptr),
-                       ceil_div(depth, in_a_word()), sums.data());
-          transform(line, kStripColumns);
-          panels->scatter(place, line, out_row(product, row));
+          panels->scatter(place, Line::over(sums[row]), out_row(product, row));
         }
       };
-      parallel_for_each(threads(), panels->strips(), panels->strips_worth_a_task(rows),
-                        multiply_strip);
+      parallel_for_each(threads(), panels->strips(), panels->strips_worth_a_task(rows), run_strip);
+    }
+  }
+
+  template <class Operand>
+  void add_strip(const RowsView& inputs, std::int64_t rows, Strip strip,
+                 SumOf<Operand>* sums) const {
+    const std::int64_t words = ceil_div(shape().depth, in_a_word());
+    if constexpr (std::is_same_v<Operand, Bf16Pair>) {
+      if (on_tiles()) {
+        amx::Tiles tiles;
+        amx::multiply<Operand>({.rows = rows,
+                                .columns = kStripColumns,
+                                .depth = words,
+                                .a = inputs.first.as<Operand>(),
+                                .a_row_stride = inputs.stride / 2,
+                                .b = strip.panel<Operand>(0),
+                                .b_depth_stride = kPanelColumns,
+                                .b_panel_stride = strip.stride / 4,
+                                .c = sums,
+                                .c_row_stride = kStripColumns,
+                                .start = sums,
+                                .start_row_stride = kStripColumns,
+                                .start_column_stride = 1},
+                               tiles);
+        return;
+      }
+    }
+    const auto multiply_row = panel_kernels<Operand>(*panels).multiply_row;
+    for (std::int64_t row = 0; row < rows; ++row) {
+      multiply_row(inputs[row].as<Operand>(), strip, words, sums + row * kStripColumns);
     }
   }
 
@@ -275,8 +305,8 @@ class Matmul final : Operands, public BlockedProduct {
   std::optional<FormulaProgram> epilogue_;
   std::uint32_t* corrections_ =
       reserve<std::uint32_t>(is_integer(a.dtype()) ? batch.count * batch.m : 0);
-  std::byte* few_rows_ = reserve<std::byte>(
-      can_stream() ? kFewRows * round_up(shape().depth + 1, 32) * element_bytes(shape().operand)
+  std::byte* inputs_ = reserve<std::byte>(
+      can_stream() ? few_rows() * round_up(shape().depth + 1, 32) * element_bytes(shape().operand)
                    : 0);
   PerWorker<std::byte> scratch_ = reserve_per_worker<std::byte>(
       panels ? panels->buffer_bytes(most_depth())

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/families.hpp"
 #include "backends/cpu/job.hpp"
+#include "backends/cpu/matmul/int8_tiles.hpp"
 #include "backends/cpu/matmul/panels.hpp"
 #include "backends/cpu/runs.hpp"
 #include "backends/cpu/simd/int8.hpp"
@@ -115,7 +116,14 @@ void add_int8_matmul(Table& table) {
     row.guarantee->error.rounds_activations = true;
     row.efficiency = {.compute = 3, .memory = 1.05};
     row.tilings = {{.rows = 64}, {.rows = 128}, {.rows = 256}, {.rows = 512}};
-    add_rows(table, with_job<Int8Matmul>(row));
+    row.workspace = [](const Call& call) {
+      return Int8Tiles::suits(call) ? Int8Tiles(call).workspace_bytes()
+                                    : Int8Matmul(call).workspace_bytes();
+    };
+    row.run = [](const Call& call) {
+      Int8Tiles::suits(call) ? Int8Tiles(call).run() : Int8Matmul(call).run();
+    };
+    add_rows(table, row);
   }
 }
 

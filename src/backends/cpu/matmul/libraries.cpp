@@ -196,7 +196,7 @@ class OneDnnProduct {
     const auto* api = load_if_present<OneDnn>();
     if (api == nullptr) return "oneDNN 3 with OpenMP was not found";
     if (api->process != getpid()) return "oneDNN's threads did not survive the fork";
-    if (call.input(0).dtype() == DType::i8 && active_target() != Target::avx512_dot) {
+    if (call.input(0).dtype() == DType::i8 && active_target() < Target::avx512_dot) {
       return "without VNNI, oneDNN saturates its sums of bytes";
     }
     if (const Decline why = Products(call).declines()) return why;
@@ -274,14 +274,6 @@ class OneDnnProduct {
   Owned plan_{nullptr, api_.plan_destroy};
 };
 
-bool has_amx() {
-#if defined(__x86_64__)
-  return __builtin_cpu_supports("amx-bf16");
-#else
-  return false;
-#endif
-}
-
 }  // namespace
 
 void add_matmul_libraries(Table& table) {
@@ -298,8 +290,6 @@ void add_matmul_libraries(Table& table) {
     row.workspace = [](const Call& call) { return OneDnnProduct(call).workspace_bytes(); };
     row.run = [](const Call& call) { OneDnnProduct(call).run(call.workspace); };
     add_rows(table, row, [](const Signature& t) { return t[1] == DType::f32; });
-    // It has AMX kernels, and Stoker has none.
-    if (has_amx()) row.efficiency.compute = 4;
     add_rows(table, row,
              [](const Signature& t) { return t[0] == DType::i8 && t[2] == DType::i32; });
     row.guarantee->precision = Precision::standard;

@@ -55,6 +55,7 @@ class Panels {
   [[nodiscard]] std::int64_t depth() const { return depth_; }
   [[nodiscard]] std::int64_t columns() const { return columns_; }
   [[nodiscard]] std::int64_t unit_depth() const { return unit_depth_; }
+  [[nodiscard]] std::int64_t unit_bytes() const { return unit_bytes_; }
   [[nodiscard]] std::int64_t strips() const { return ceil_div(columns_, kStripColumns); }
 
   /// Strip `index` of 64 adjacent columns.

@@ -22,6 +22,14 @@ HWY_INLINE Words dot_pairs(Words a, Words b) {
   return hn::WidenMulPairwiseAdd(kTag<std::int32_t>, as<std::int16_t>(a), as<std::int16_t>(b));
 }
 
+/// The same, added to `sum`: one instruction with VNNI.
+HWY_INLINE Words dot_pairs(Words a, Words b, Words sum) {
+  Words rest = splat(0);
+  sum = hn::ReorderWidenMulAccumulate(kTag<std::int32_t>, as<std::int16_t>(a), as<std::int16_t>(b),
+                                      sum, rest);
+  return hn::RearrangeToOddPlusEven(sum, rest);
+}
+
 HWY_INLINE Vector<std::int16_t> dot_byte_pairs(Words unsigned_bytes, Words signed_bytes) {
   return hn::SatWidenMulPairwiseAdd(kTag<std::int16_t>, as<std::uint8_t>(unsigned_bytes),
                                     as<std::int8_t>(signed_bytes));

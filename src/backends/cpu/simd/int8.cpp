@@ -1,9 +1,5 @@
 #include "backends/cpu/simd/int8.hpp"
 
-#include <bit>
-#include <cstring>
-#include <variant>
-
 #include "backends/cpu/simd/target.hpp"
 #include "ops/quant.hpp"
 
@@ -11,13 +7,12 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/int8.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/byte_dot-inl.hpp"
+#include "backends/cpu/simd/int8-inl.hpp"
+#include "backends/cpu/simd/tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace stoker::cpu::HWY_NAMESPACE {
 namespace {
-
-using Floats = Vector<float>;
 
 // A tile has a register for each dot product. 4 x 2 leave half of 16 for operands; 6 x 2 leave
 // enough of 32 for the totals as well. Where those do not fit, they cost a load and a store a
@@ -25,161 +20,82 @@ using Floats = Vector<float>;
 constexpr int kTileRows = kHas32Registers ? 6 : 4;
 constexpr int kTileVectors = 2;
 
-/// All of a format that its arithmetic depends on. Formats that agree in it share their tiles.
-template <int kWeightCount, int kGroupWeights, bool kStepped, bool kOffset, class DotKind>
-struct Shape {
-  static constexpr int kWeights = kWeightCount;
-  static constexpr int kGroup = kGroupWeights;
-  static constexpr int kGroups = kWeights / kGroup;
-  static constexpr int kGroupQuads = kGroup / 4;
-  static constexpr bool kHasSteps = kStepped;
-  static constexpr bool kAffine = kOffset;
-  static constexpr int kPairs = (kGroups + 1) / 2;
-  using Dot = DotKind;
-};
-
-template <Format kFormat>
-using ShapeOf =
-    Shape<ops::kLayout<kFormat>.weights, ops::kLayout<kFormat>.group,
-          ops::kLayout<kFormat>.has_steps(), ops::kLayout<kFormat>.affine, ByteDot<kFormat>>;
-
-/// A member that only some formats have.
-template <bool kPresent, class T>
-using Optional = std::conditional_t<kPresent, T, std::monostate>;
-
-/// One block of one row of activations: x is about scale * code.
-template <class Block>
-struct Entry {
-  std::int8_t codes[Block::kWeights];
-  /// For each group, the first value of its dot product. In an affine format those are 0, and here
-  /// instead are the sums of the groups' codes, paired as `Scales::pairs` are if there are several.
-  std::int32_t sums[Block::kAffine ? Block::kPairs : Block::kGroups];
-  float scale;
-
-  HWY_INLINE Words quad(int group, int index) const {
-    std::int32_t word = 0;
-    std::memcpy(&word, codes + group * Block::kGroup + 4 * index, sizeof(word));
-    return splat(word);
-  }
-  HWY_INLINE Words start(int group) const { return splat(Block::kAffine ? 0 : sums[group]); }
-};
-
-/// NaN if there is one, since its bits are the largest.
+/// The largest magnitude in each lane, as bits. NaN if there is one, since its bits are the
+/// largest.
 template <int kCount>
-HWY_INLINE float largest_magnitude(const float* x) {
-  Words largest = splat(0);
+HWY_INLINE Words largest_magnitudes(const float* x) {
+  Words largest = as<std::int32_t>(hn::Abs(load(x)));
   STOKER_UNROLL
-  for (int i = 0; i < kCount; i += kWordLanes) {
+  for (int i = kWordLanes; i < kCount; i += kWordLanes) {
     largest = hn::Max(largest, as<std::int32_t>(hn::Abs(load(x + i))));
   }
-  return std::bit_cast<float>(hn::ReduceMax(kTag<std::int32_t>, largest));
+  return largest;
 }
 
-/// The sums of the codes in the low and in the high halves of the quads.
-struct HalfSums {
-  int low;
-  int high;
-};
-
+/// Gives lanes whose sum is that of the codes in the low halves of the quads, plus 2^16 times that
+/// of the high halves.
 template <int kCount>
-HWY_INLINE HalfSums round_group(const float* x, float per_step, std::int8_t* codes) {
-  constexpr hn::Rebind<std::int8_t, hn::ScalableTag<float>> kByteTag;
+HWY_INLINE Words round_group(const float* x, Floats per_step, std::int8_t* codes) {
   Words sums = splat(0);
   STOKER_UNROLL
   for (int i = 0; i < kCount; i += kWordLanes) {
-    const Words rounded = hn::NearestInt(load(x + i) * splat(per_step));
-    hn::StoreU(hn::DemoteTo(kByteTag, rounded), kByteTag, codes + i);
+    const Words rounded = hn::NearestInt(load(x + i) * per_step);
+    hn::StoreU(hn::DemoteTo(kNarrowTag<std::int8_t>, rounded), kNarrowTag<std::int8_t>, codes + i);
     sums += rounded;
   }
-  // One reduction finds both, with the high sum in the upper 16 bits.
-  const Words shifts = hn::Dup128VecFromValues(kTag<std::int32_t>, 0, 0, 16, 16);
-  const std::int32_t both = hn::ReduceSum(kTag<std::int32_t>, sums << shifts);
-  const int low = static_cast<std::int16_t>(both);
-  return {low, (both - low) >> 16};
+  return sums << hn::Dup128VecFromValues(kTag<std::int32_t>, 0, 0, 16, 16);
+}
+
+/// Up to a vector's worth of blocks, so that each reduction and division serves them all.
+template <class Block>
+HWY_INLINE void round_blocks(const float* x, std::int64_t count, int zero, Entry<Block>* entries,
+                             std::int64_t rows) {
+  RowVectors<std::int32_t> parts;
+  for (std::int64_t i = 0; i < count; ++i) {
+    parts[i] = largest_magnitudes<Block::kWeights>(x + i * Block::kWeights);
+  }
+  const Floats largest = as<float>(parts.maxima());
+  const Lanes<float> scales(largest / splat(127.0F));
+  const Lanes<float> per_step(
+      hn::IfThenElseZero(largest > splat(0x1p-120F), splat(127.0F) / largest));
+
+  std::int32_t sums[Block::kGroups][kWordLanes];
+#pragma GCC unroll 1
+  for (int group = 0; group < Block::kGroups; ++group) {
+    const int first = group * Block::kGroup;
+    for (std::int64_t i = 0; i < count; ++i) {
+      parts[i] = round_group<Block::kGroup>(x + i * Block::kWeights + first, per_step.splat(i),
+                                            entries[i * rows].codes + first);
+    }
+    store(parts.sums(), sums[group]);
+  }
+
+  for (std::int64_t i = 0; i < count; ++i) {
+    Entry<Block>& entry = entries[i * rows];
+    entry.scale = scales.lanes[i];
+    const auto low = [&](int group) -> int { return static_cast<std::int16_t>(sums[group][i]); };
+    const auto high = [&](int group) { return (sums[group][i] >> 16) + (low(group) < 0); };
+    const auto total = [&](int group) { return low(group) + high(group); };
+    for (int slot = 0; slot < std::ssize(entry.sums); ++slot) {
+      if constexpr (!Block::kAffine) {
+        entry.sums[slot] = Block::Dot::start(-zero * low(slot), -zero * high(slot));
+      } else if constexpr (Block::kHasSteps) {
+        const int group = slot / 2 * 4 + slot % 2;
+        entry.sums[slot] = pair_of(total(group), total(group + 2));
+      } else {
+        entry.sums[slot] = total(slot);
+      }
+    }
+  }
 }
 
 template <class Block>
 void round_row(const float* x, std::int64_t blocks, int zero, std::byte* entries,
                std::int64_t rows) {
-  auto* entry = reinterpret_cast<Entry<Block>*>(entries);
-  for (std::int64_t index = 0; index < blocks; ++index, x += Block::kWeights, entry += rows) {
-    const float largest = largest_magnitude<Block::kWeights>(x);
-    const float per_step = largest > 0x1p-120F ? 127 / largest : 0;
-    entry->scale = largest / 127;
-    int totals[Block::kGroups];
-#pragma GCC unroll 1
-    for (int group = 0; group < Block::kGroups; ++group) {
-      const int first = group * Block::kGroup;
-      const auto [low, high] =
-          round_group<Block::kGroup>(x + first, per_step, entry->codes + first);
-      totals[group] = low + high;
-      if constexpr (!Block::kAffine)
-        entry->sums[group] = Block::Dot::start(-zero * low, -zero * high);
-    }
-    if constexpr (Block::kAffine && Block::kHasSteps) {
-      for (int pair = 0; pair < Block::kPairs; ++pair) {
-        const int group = pair / 2 * 4 + pair % 2;
-        entry->sums[pair] = pair_of(totals[group], totals[group + 2]);
-      }
-    } else if constexpr (Block::kAffine) {
-      entry->sums[0] = totals[0];
-    }
+  for (std::int64_t first = 0; first < blocks; first += kWordLanes) {
+    round_blocks(x + first * Block::kWeights, std::min<std::int64_t>(blocks - first, kWordLanes),
+                 zero, reinterpret_cast<Entry<Block>*>(entries) + first * rows, rows);
   }
-}
-
-/// The scales of a block's columns, ready for use.
-template <class Block>
-struct Scales {
-  Floats d;
-  [[no_unique_address]] Optional<Block::kHasSteps, Words[Block::kGroups]> steps;
-  [[no_unique_address]] Optional<Block::kAffine, Floats> m;
-  /// The offset steps of groups 0 and 2, 1 and 3, 4 and 6, ...
-  [[no_unique_address]] Optional<Block::kAffine && Block::kHasSteps, Words[Block::kPairs]> pairs;
-
-  HWY_INLINE void unpack(const PanelFormat& format, BlockColumns columns) {
-    d = columns.d(format);
-    if constexpr (Block::kAffine) m = columns.m(format);
-    if constexpr (Block::kHasSteps) {
-      unrolled<Block::kGroups / 4, 1>([&](int quad, int) STOKER_INLINE {
-        const Words four = columns.steps(format, quad);
-        unrolled<4, 1>([&](int i, int) STOKER_INLINE {
-          steps[4 * quad + i] =
-              Block::Dot::prepare_step(byte_of(four, i) - splat(format.steps.zero));
-        });
-        if constexpr (Block::kAffine) {
-          const Words offsets = columns.steps(format, Block::kGroups / 4 + quad);
-          pairs[2 * quad] = offsets & splat(0x00ff00ff);
-          pairs[2 * quad + 1] = hn::ShiftRight<8>(offsets) & splat(0x00ff00ff);
-        }
-      });
-    }
-  }
-
-  /// `total` plus this block's part, given the integer sum over its groups.
-  HWY_INLINE Floats add_block(Words sum, const Entry<Block>& x, Floats total) const {
-    const Floats product = hn::ConvertTo(kTag<float>, sum);
-    if constexpr (!Block::kAffine) {
-      return hn::MulAdd(product, d * splat(x.scale), total);
-    } else if constexpr (Block::kHasSteps) {
-      Words offset = splat(0);
-      STOKER_UNROLL
-      for (int pair = 0; pair < Block::kPairs; ++pair) {
-        offset += dot_pairs(pairs[pair], splat(x.sums[pair]));
-      }
-      const Floats both = hn::MulSub(product, d, hn::ConvertTo(kTag<float>, offset) * m);
-      return hn::MulAdd(both, splat(x.scale), total);
-    } else {
-      const Floats both = hn::MulAdd(product, d, hn::ConvertTo(kTag<float>, splat(x.sums[0])) * m);
-      return hn::MulAdd(both, splat(x.scale), total);
-    }
-  }
-};
-
-template <Format kFormat>
-HWY_INLINE BlockColumns columns_of(Strip strip, std::int64_t index, int column) {
-  return {
-      strip.panel<std::byte>(column / kPanelColumns) + index * kPanelFormat<kFormat>.place.bytes,
-      column % kPanelColumns};
 }
 
 // A span is the fewest groups whose codes take whole rows.

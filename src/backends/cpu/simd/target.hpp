@@ -15,8 +15,9 @@
 
 namespace stoker::cpu {
 
-/// The baseline is SSE2 on x86-64 and NEON on AArch64. `avx512_dot` adds VNNI and bf16.
-enum class Target : std::uint8_t { baseline, avx2, avx512, avx512_dot };
+/// The baseline is SSE2 on x86-64 and NEON on AArch64. `avx512_dot` adds VNNI and bf16, and
+/// `amx` adds tile registers to the same vector kernels.
+enum class Target : std::uint8_t { baseline, avx2, avx512, avx512_dot, amx };
 
 std::string_view to_string(Target target);
 
@@ -34,6 +35,7 @@ std::atomic<Target>& active_target();
 
 /// The active target's version of `name`, a constant in each of Highway's namespaces.
 #define STOKER_FOR_ACTIVE_TARGET(name)                                          \
-  (*std::array<decltype(&HWY_STATIC_DISPATCH(name)), 4>{                        \
+  (*std::array<decltype(&HWY_STATIC_DISPATCH(name)), 5>{                        \
       &HWY_STATIC_DISPATCH(name), HWY_CHOOSE_AVX2(name), HWY_CHOOSE_AVX3(name), \
+      HWY_CHOOSE_AVX3_ZEN4(name),                                               \
       HWY_CHOOSE_AVX3_ZEN4(name)}[static_cast<std::size_t>(active_target().load())])
