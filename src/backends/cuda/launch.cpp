@@ -36,8 +36,8 @@ void launch_erased(const Call& call, const Program& program, const Grid& grid,
                 grid.threads, grid.resident);
   });
 
-  // A kernel gets 48 KB unasked.
-  if (grid.shared_bytes > 48U << 10U) {
+  // A kernel gets 48 KB unasked, but its static memory counts towards that.
+  if (grid.shared_bytes > 0) {
     check(driver().function_set(function, Driver::kFunctionSharedLimit,
                                 static_cast<int>(grid.shared_bytes)),
           "reserving shared memory");
