@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 import stoker
 from stoker import ops
-from torch_peer import FLOATS, assert_near, normal, on
+from torch_peer import FLOATS, assert_equal, assert_near, normal, on, to_torch
 
 HEAD = 64
 
@@ -139,3 +139,35 @@ def test_paged_attention(device, queries, q_lens, dtype):
         exact[b, :, :count] = attend(q[b, :, :count], *cache, (apart >= 0) & (apart <= 600))
     *operands, counts = on(device, q, k, v, table, torch.tensor(lens), torch.tensor(q_lens))
     assert_near(ops.paged_attention(*operands, q_lens=counts, window_left=600), exact, dtype)
+
+
+@pytest.mark.parametrize(("dtype", "cache_dtype"), [("bf16", "bf16"), ("f32", "f16")])
+def test_attention_over_more_tiles_than_a_gpu_has_processors(device, dtype, cache_dtype):
+    q, (k, v) = normal(25, 6, 140, 16, dtype=dtype), normal(2, 25, 2, 150, 16, dtype=cache_dtype)
+    lens = torch.arange(25) * 150 // 24
+    apart = (lens - 150)[:, None, None, None] + distances(140, 150)
+    actual = ops.attention(*on(device, q, k, v), causal=True, kv_len=on(device, lens)[0])
+    assert_near(actual, attend(q, k, v, apart >= 0).nan_to_num(), dtype)
+
+
+@pytest.mark.parametrize("window", [None, 530])
+@pytest.mark.parametrize(("dtype", "cache_dtype"), [("bf16", "bf16"), ("f32", "f16")])
+def test_invariant_attention_has_the_same_bits_however_it_is_cut(
+    device, dtype, cache_dtype, window
+):
+    tokens = 1120
+    q = 3 * normal(1, 4, tokens, HEAD, dtype=dtype)
+    k, v = normal(2, 1, 2, tokens, HEAD, dtype=cache_dtype, seed=1)
+    order = torch.randperm(tokens // 16, generator=torch.manual_seed(0))
+    pages = (x[0].transpose(0, 1).reshape(-1, 16, 2, HEAD)[order] for x in (k, v))
+    cache, paged = on(device, k, v), on(device, *pages, order.argsort()[None])
+    options = {"window_left": window, "contract": stoker.Contract(batch_invariant=True)}
+
+    whole = ops.attention(*on(device, q), *cache, causal=True, **options)
+    apart = distances(tokens, tokens)
+    assert_near(whole, attend(q, k, v, (apart >= 0) & (apart <= (window or tokens))), dtype)
+    for first, end in [(0, 1), (511, 512), (512, 513), (505, 520), (700, 1050), (1119, 1120)]:
+        part, length = on(device, q[:, :, first:end], torch.tensor([end]))
+        expected = to_torch(whole)[:, :, first:end]
+        assert_equal(ops.attention(part, *cache, causal=True, kv_len=end, **options), expected)
+        assert_equal(ops.paged_attention(part, *paged, length, **options), expected)

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backends/cuda/families.hpp"
+#include "backends/cuda/tensor_map.hpp"
 
 namespace stoker::cuda {
 namespace {
@@ -12,16 +13,9 @@ using gpu::packed_rows;
 using gpu::tile_count;
 using ops::AttentionCall;
 
-Index deepest(const AttentionCall& a) { return std::max(a.depth, a.value_depth); }
-
-Decline streaming_supports(const Call& call) {
-  const AttentionCall a(call);
-  if (deepest(a) > 512) return "the head size is above 512";
-  if (a.is_paged() && std::max(a.capacity, a.page_size) > kMostKeys) {
-    return "a sequence's pages hold over 2^30 keys";
-  }
-  return tile_count(a, 1) <= Grid::kMaxBlocks ? nullptr : "there are 2^31 or more query rows";
-}
+/// About half of a large GPU's L2.
+constexpr Index kCachedBytes = Index{24} << 20;
+constexpr Index kWaves = 3;
 
 /// How attention_stream.cu cuts a call.
 struct Streaming {
@@ -61,7 +55,7 @@ experimental::Kernel streaming_row(const char* name, bool may_split) {
                                                .batch_invariant = !may_split},
           .layouts = Layouts::rows,
           .efficiency = {0.25, may_split ? 0.7 : 0.1},
-          .supports = streaming_supports,
+          .supports = attention_supported,
           .workspace = [may_split](const Call& call) -> std::size_t {
             const Streaming cut(call, AttentionCall(call), may_split);
             return cut.splits == 1 ? 0 : cut.tiles * cut.splits * cut.state_bytes;
@@ -79,87 +73,45 @@ experimental::Kernel streaming_row(const char* name, bool may_split) {
               }};
 }
 
-/// How the kernels on the tensor cores cut a call.
-class TensorCores {
- public:
-  /// Hopper's warpgroups, or else single warps.
-  TensorCores(const Call& call, bool by_groups)
-      : call_(call),
-        a_(call),
-        gpu_(device_of(call).gpu()),
-        by_groups_(by_groups),
-        aligned_(gpu::attention_aligned(call, 8)),
-        tiles_{padded(a_.depth, 16), padded(a_.value_depth, by_groups ? 64 : 16)},
-        rows_(by_groups ? AttentionTiles::kGroupRows : AttentionTiles::kWarpRows),
-        cut_(a_, rows_, tiles_.value_depth, Index{by_groups ? 1 : 2} * gpu_.multiprocessors()) {}
+}  // namespace
 
-  [[nodiscard]] Decline declines() const {
-    if (by_groups_) {
-      if (gpu_.architecture() != 90) return "it needs compute capability 9.0";
-      if (tiles_.is_wide()) return "the head size is above 128";
-      if (!aligned_) return "rows are not aligned to 16 bytes";
-    }
-    if (gpu_.architecture() < 80) return "it needs compute capability 8.0";
-    if (deepest(a_) > 256) return "the head size is above 256";
-    if (a_.capacity > kMostKeys) return "there are over 2^30 keys";
-    const Decline small = gpu::too_small_for_matrices(a_);
-    return small ? small : streaming_supports(call_);
+Decline attention_supported(const Call& call) {
+  const AttentionCall a(call);
+  if (deepest(a) > 512) return "the head size is above 512";
+  if (a.is_paged() && std::max(a.capacity, a.page_size) > kMostKeys) {
+    return "a sequence's pages hold over 2^30 keys";
   }
-
-  [[nodiscard]] std::size_t workspace() const { return sizeof(float) * element_count(cut_.states); }
-
-  void run() const {
-    const std::string_view mask = mask_type();
-    const auto splits = static_cast<int>(cut_.splits);
-    const AttentionArguments arguments = attention_arguments(call_, a_, rows_);
-    if (by_groups_) {
-      launch(call_,
-             program("attention_wgmma.cu", "attention_wgmma", a_.k.dtype(), tiles_.depth,
-                     tiles_.value_depth, a_.is_paged(), mask),
-             {cut_.tiles, 384, splits, static_cast<std::size_t>(tiles_.group_shared_bytes())},
-             arguments);
-    } else {
-      const int shared_bytes = tiles_.warp_shared_bytes(static_cast<int>(size_of(a_.q.dtype())));
-      launch(call_,
-             program("attention_mma.cu", "attention_mma", a_.q.dtype(), a_.k.dtype(), tiles_.depth,
-                     tiles_.value_depth, aligned_, a_.is_paged(), mask),
-             {cut_.tiles, 128, splits, static_cast<std::size_t>(shared_bytes), 2}, arguments);
-    }
-  }
-
- private:
-  static int padded(Index size, Index multiple) {
-    return static_cast<int>(round_up(std::clamp<Index>(size, 1, 512), multiple));
-  }
-
-  /// As `RunningSoftmax` takes it.
-  [[nodiscard]] std::string_view mask_type() const {
-    if (!a_.mask.defined()) return gpu::is_biased(a_) ? "Unmasked" : "Unbiased";
-    return is_float(a_.mask.dtype()) ? spelling(a_.mask.dtype()) : "boolean";
-  }
-
-  const Call& call_;
-  AttentionCall a_;
-  const Gpu& gpu_;
-  bool by_groups_;
-  bool aligned_;
-  AttentionTiles tiles_;
-  Index rows_;
-  gpu::MatrixTiling cut_;
-};
-
-experimental::Kernel tensor_core_row(const char* name, bool by_groups) {
-  return {.backend = Backend::cuda,
-          .name = name,
-          .guarantee = experimental::Guarantee{},
-          .layouts = Layouts::rows,
-          .efficiency = {by_groups ? 8.0 : 3.0, by_groups ? 0.8 : 0.75},
-          .supports = [=](const Call& call) { return TensorCores(call, by_groups).declines(); },
-          .workspace = [=](const Call& call) { return TensorCores(call, by_groups).workspace(); },
-          .run = [=](const Call& call) { TensorCores(call, by_groups).run(); }};
+  return tile_count(a, 1) <= Grid::kMaxBlocks ? nullptr : "there are 2^31 or more query rows";
 }
 
-}  // namespace
+bool steps_forward(const Tensor& x) {
+  for (int axis = 0; axis + 1 < x.rank(); ++axis) {
+    if (x.shape()[axis] > 1 && x.strides()[axis] <= 0) return false;
+  }
+  return true;
+}
+
+TensorMap map_of(const AttentionArguments::Operand& x, const Dims& shape, int lines) {
+  return tensor_map(x.data, 2,
+                    {{shape[3], 1, 64},
+                     {shape[2], x.row_stride, lines},
+                     {shape[1], x.head_stride, 1},
+                     {shape[0], x.batch_stride, 1}});
+}
+
+TileOrder tile_order(const Call& call, const AttentionCall& a, Index tiles, Index met_lines,
+                     Index packs) {
+  const Index owners = a.batch * a.kv_heads;
+  const Index bytes =
+      met_lines * (a.depth + a.value_depth) * static_cast<Index>(size_of(a.k.dtype()));
+  const Index cached = std::max<Index>(kCachedBytes / std::max<Index>(bytes, 1), 1);
+  // The last section needs enough short tiles to fill the time that its longest take.
+  const Index balanced =
+      owners * packs * tiles / (kWaves * device_of(call).gpu().multiprocessors());
+  const Index sections = std::clamp<Index>(balanced, 1, ceil_div(owners, cached));
+  return {static_cast<unsigned>(owners * packs),
+          static_cast<unsigned>(ceil_div(owners, sections) * packs), static_cast<unsigned>(tiles)};
+}
 
 AttentionArguments attention_arguments(const Call& call, const AttentionCall& a, Index tile_rows) {
   const Dims mask = a.mask_strides();
@@ -183,14 +135,17 @@ AttentionArguments attention_arguments(const Call& call, const AttentionCall& a,
           .right = a.right,
           .scale = a.scale,
           .softcap = a.softcap,
-          .kv_heads = static_cast<unsigned>(a.kv_heads),
+          .packs = static_cast<unsigned>(a.kv_heads),
           .group = static_cast<unsigned>(a.heads / a.kv_heads),
+          .packs_on_key_head = 1,
           .queries = static_cast<unsigned>(a.queries),
-          .tiles = static_cast<unsigned>(ceil_div(packed_rows(a), tile_rows)),
+          .order = tile_order(call, a, ceil_div(packed_rows(a), tile_rows), a.kv_len),
           .page_size = static_cast<unsigned>(a.page_size),
           .depth = static_cast<int>(a.depth),
           .value_depth = static_cast<int>(a.value_depth),
           .offset_given = a.q_offset.has_value(),
+          .segmented = false,
+          .states = 0,
           .partials = call.workspace,
           .finished = device_of(call).counters(),
           .fault = device_of(call).fault()};
@@ -199,10 +154,7 @@ AttentionArguments attention_arguments(const Call& call, const AttentionCall& a,
 void add_attention_rows(Table& table) {
   gpu::add_attention_forms(table, streaming_row("streaming", false));
   gpu::add_attention_forms(table, streaming_row("split_kv", true));
-  gpu::add_attention_forms(table, tensor_core_row("tiled_mma", false),
-                           [](const Signature& t) { return is_half(t[1]); });
-  gpu::add_attention_forms(table, tensor_core_row("tiled_wgmma", true),
-                           [](const Signature& t) { return is_half(t[0]) && is_half(t[1]); });
+  add_tensor_core_attention_rows(table);
 }
 
 }  // namespace stoker::cuda

@@ -97,12 +97,15 @@ experimental::Decline too_small_for_matrices(const ops::AttentionCall& a) {
   return small ? "few queries over a short cache end sooner on the plain cores" : nullptr;
 }
 
+std::int64_t split_count(const ops::AttentionCall& a, std::int64_t tiles, std::int64_t resident) {
+  return std::clamp<std::int64_t>(
+      std::min(resident / std::max<std::int64_t>(tiles, 1), reach_of(a) / kLeastSplitKeys), 1, 64);
+}
+
 MatrixTiling::MatrixTiling(const ops::AttentionCall& a, std::int64_t rows, std::int64_t width,
                            std::int64_t resident)
     : tiles(tile_count(a, rows)),
-      splits(std::clamp<std::int64_t>(
-          std::min(resident / std::max<std::int64_t>(tiles, 1), reach_of(a) / kLeastSplitKeys), 1,
-          64)),
+      splits(split_count(a, tiles, resident)),
       states{splits == 1 ? 0 : tiles * splits, std::min(rows, packed_rows(a)), width + 4} {}
 
 void add_attention_forms(experimental::Table& table, experimental::Kernel row,

@@ -51,6 +51,9 @@ bool attention_aligned(const experimental::Call& call, std::int64_t run);
 /// Why a call is better off without the matrix units.
 experimental::Decline too_small_for_matrices(const ops::AttentionCall& a);
 
+/// Into how many parts to split the keys of so many tiles, if `resident` workgroups fit at once.
+std::int64_t split_count(const ops::AttentionCall& a, std::int64_t tiles, std::int64_t resident);
+
 /// How a kernel on the matrix units cuts a call. Where the tiles are too few to fill the GPU, their
 /// keys are split too, and each split leaves a state for each of its rows in the workspace: the
 /// weighted sums, then a run of four that begins with the softmax's origin and its total.

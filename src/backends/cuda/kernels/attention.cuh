@@ -30,16 +30,36 @@ W reference_point(W largest) {
   return largest == -infinity() ? 0 : largest;
 }
 
+struct TilePlace {
+  u32 owner;
+  u32 turn;
+};
+
+inline TilePlace place_in(const TileOrder& order, u32 index) {
+  const u32 first_owner = index / (order.tiles * order.section) * order.section;
+  const u32 owners = min(order.section, order.owners - first_owner);
+  const u32 place = index - first_owner * order.tiles;
+  return {first_owner + place % owners, place / owners};
+}
+
 /// A block's work: a tile of the rows that share one key head. Rows run through the head's group
 /// of query heads first, so that one pass over the keys serves them all.
 struct QueryTile {
-  QueryTile(const AttentionArguments& arguments, int most_rows) : args(arguments) {
-    const u32 owner = blockIdx.x / args.tiles;
-    batch = owner / args.kv_heads;
-    kv_head = owner % args.kv_heads;
+  QueryTile(const AttentionArguments& arguments, int most_rows, u32 index = blockIdx.x)
+      : args(arguments) {
     // Late rows see the most keys, so they start first.
-    first_row = (args.tiles - 1 - blockIdx.x % args.tiles) * most_rows;
+    first_row = (args.order.tiles - 1 - take_place(index)) * most_rows;
     rows = min(args.queries * args.group - first_row, u32(most_rows));
+  }
+
+  /// Finds the heads, and returns the tile's turn among theirs.
+  u32 take_place(u32 index) {
+    const auto [owner, turn] = place_in(args.order, index);
+    const u32 pack = owner % args.packs;
+    batch = owner / args.packs;
+    first_head = pack * args.group;
+    kv_head = args.packs_on_key_head == 1 ? pack : pack / args.packs_on_key_head;
+    return turn;
   }
 
   /// After `await_inputs`. A length that is out of range leaves no key visible.
@@ -56,9 +76,7 @@ struct QueryTile {
 
   /// A row past the tile's end repeats the last one.
   u32 query(int row) const { return (first_row + min(row, rows - 1)) / args.group; }
-  u32 head(int row) const {
-    return kv_head * args.group + (first_row + min(row, rows - 1)) % args.group;
-  }
+  u32 head(int row) const { return first_head + (first_row + min(row, rows - 1)) % args.group; }
   Index position(int row) const {
     return query(row) + (args.offset_given ? args.q_offset : length - queries);
   }
@@ -110,6 +128,7 @@ struct QueryTile {
   const AttentionArguments& args;
   u32 batch;
   u32 kv_head;
+  u32 first_head;
   u32 first_row;
   int rows;
   u32 queries = 0;  ///< That this sequence brings.

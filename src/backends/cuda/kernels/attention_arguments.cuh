@@ -2,8 +2,16 @@
 #pragma once
 
 #include "backends/cuda/kernels/arguments.cuh"
+#include "backends/cuda/kernels/tensor_map.cuh"
 
 namespace stoker::cuda {
+
+/// The heads of a section stay in L2 together, and all take one tile before any takes the next.
+struct TileOrder {
+  unsigned owners;   ///< The heads of all sequences.
+  unsigned section;  ///< So many of them run together.
+  unsigned tiles;    ///< Of one head.
+};
 
 struct AttentionArguments {
   /// [B, H, S, D], or [pages, H, P, D].
@@ -26,17 +34,29 @@ struct AttentionArguments {
   Index q_offset;
   Index left, right;
   double scale, softcap;
-  unsigned kv_heads;
-  unsigned group;  ///< Query heads to a key head.
+  unsigned packs;  ///< Of query heads, in a sequence. The heads of a pack share their tiles.
+  unsigned group;  ///< Query heads to a pack.
+  unsigned packs_on_key_head;
   unsigned queries;
-  unsigned tiles;  ///< Of packed query rows, for one key head.
+  TileOrder order;  ///< Its owners are the packs.
   unsigned page_size;
   int depth, value_depth;
   bool offset_given;
-  /// For split keys: each split's result, and for each tile how many splits have finished.
+  /// Whether softmax states end at multiples of `kSegmentKeys`, and else where splits do.
+  bool segmented;
+  unsigned states;  ///< That a tile has room for in `partials`.
   void* partials;
-  unsigned* finished;
+  unsigned* finished;  ///< For each tile, how many splits have.
   Fault* fault;
+};
+
+inline constexpr int kSegmentKeys = 512;
+
+struct MappedAttentionArguments {
+  AttentionArguments attention;
+  bool maps_cache;
+  TensorMap q;     ///< As [B, S, H, D], in words of 16 bits.
+  TensorMap k, v;  ///< They end at `kv_len`.
 };
 
 struct AttentionBackwardArguments {
@@ -44,17 +64,17 @@ struct AttentionBackwardArguments {
   AttentionArguments::Operand g, dq, dk, dv;
   void* statistics;  ///< As `gpu::statistics_shape` has them.
   Index plane;       ///< From one of their planes to the next.
-  unsigned owners;   ///< The key heads of all sequences.
-  unsigned section;  ///< So many of them run together.
-  unsigned tiles;    ///< Of one key head.
   unsigned parts;    ///< The blocks that share a tile's columns.
+  /// If not null, there is work only if one of these is not 0.
+  const unsigned long long* spoilt;
+  unsigned spoilt_count;
 };
 
 /// The tiles of attention_backward_mma.cu, for rows that are padded to `width`.
 struct GradientTiles {
   static constexpr int kOwned = 128;
-  /// The lines of a stage. Without warpgroups, all must fit in the 99 KB of a smaller GPU.
-  [[nodiscard]] constexpr int met() const { return by_groups || width == 64 ? 64 : 32; }
+  /// The lines of a stage. All must fit in the 99 KB of a smaller GPU.
+  [[nodiscard]] constexpr int met() const { return width == 64 ? 64 : 32; }
   /// Two tiles that are owned, and two stages. Those hold two tiles that are met, and 1 KB for
   /// their statistics. Another aligns it all.
   [[nodiscard]] constexpr int owned_bytes() const { return kOwned * width * 2; }
@@ -65,7 +85,6 @@ struct GradientTiles {
   }
 
   int width;
-  bool by_groups;
 };
 
 /// For the gradients of rope's tables.
@@ -99,15 +118,76 @@ struct AttentionTiles {
            (is_wide() ? kWarpRows * depth * query_size : 0);
   }
 
-  // attention_wgmma.cu
-  static constexpr int kGroupRows = 128;
-  static constexpr int kGroupKeys = 128;
-  static constexpr int kSlots = 6;
-  [[nodiscard]] constexpr int slot_bytes() const {
-    return bytes(kGroupKeys, depth > value_depth ? depth : value_depth);
+  // attention_decode.cu
+  static constexpr int kDecodeRows = 8;
+  static constexpr int kDecodeKeys = 64;
+  static constexpr int kDecodeStages = 3;
+  [[nodiscard]] constexpr int decode_stage_bytes() const {
+    return bytes(kDecodeKeys, depth) + bytes(kDecodeKeys, value_depth);
   }
-  /// With room to align the slots to 1 KB.
-  [[nodiscard]] constexpr int group_shared_bytes() const { return kSlots * slot_bytes() + 1024; }
+};
+
+/// The tiles of attention_wgmma.cu. A query of f32 has two `terms`, and takes two rows of a
+/// product.
+struct GroupTiles {
+  [[nodiscard]] constexpr int rows() const { return 128 / terms; }
+  [[nodiscard]] constexpr int keys() const { return 128 / terms; }
+  /// Only then is shared memory short.
+  [[nodiscard]] constexpr bool is_large() const {
+    return terms == 1 && (depth > 64 || value_depth > 64);
+  }
+  [[nodiscard]] constexpr int query_slots() const { return is_large() ? 1 : 2; }
+  [[nodiscard]] constexpr int key_slots() const { return is_large() ? 2 : 4; }
+  [[nodiscard]] constexpr int value_slots() const { return is_large() ? 3 : 4; }
+  [[nodiscard]] constexpr int query_bytes() const {
+    return AttentionTiles::bytes(rows(), terms * depth);
+  }
+  /// With a panel of results, and room to align all to 1 KB.
+  [[nodiscard]] constexpr int shared_bytes() const {
+    return query_slots() * query_bytes() + AttentionTiles::bytes(key_slots() * keys(), depth) +
+           AttentionTiles::bytes(value_slots() * keys(), value_depth) +
+           AttentionTiles::bytes(rows(), 64) + 1024;
+  }
+
+  int depth;
+  int value_depth;
+  int terms;
+};
+
+/// For attention_backward_wgmma.cu. Its lines are the queries of one head, or keys.
+struct GroupGradientArguments {
+  TensorMap owned[3];  ///< q, g and y, or k and v.
+  TensorMap met[2];    ///< k and v, or q and g.
+  AttentionArguments::Operand gradients[2];
+  AttentionArguments::Operand lse;
+  int widths[2];  ///< Of the gradients.
+  TileOrder order;
+  unsigned heads;  ///< Of the owned lines.
+  unsigned group;
+  int lines, live_lines, met_lines;
+  /// Line n meets those from n + `reach_before` up to, but without, n + `reach_after`.
+  int reach_before, reach_after;
+  int sharp_queries;  ///< As `OwnedLines::sharp_rows` has them.
+  float scale;
+  void* statistics;
+  unsigned statistics_tiles;  ///< Of one head.
+  unsigned* draws;
+  bool* spoilt;  ///< For each of a block's eight computing warps.
+};
+
+struct GroupGradientTiles {
+  static constexpr int kOwned = 128;
+  static constexpr int kMet = 64;
+  [[nodiscard]] constexpr int owned_operands() const { return owns_keys ? 2 : 3; }
+  [[nodiscard]] constexpr int stages() const { return width == 64 ? 8 : owns_keys ? 4 : 3; }
+  /// With a panel of results, and room to align all to 1 KB.
+  [[nodiscard]] constexpr int shared_bytes() const {
+    return AttentionTiles::bytes(owned_operands() * kOwned + 2 * stages() * kMet, width) +
+           AttentionTiles::bytes(kOwned, 64) + 1024;
+  }
+
+  int width;
+  bool owns_keys;
 };
 
 }  // namespace stoker::cuda

@@ -226,10 +226,19 @@ template <class Q, class KV, bool kOwnsKeys, bool kAligned, int kSide, int kBloc
 void attention_backward(const AttentionBackwardArguments& args) {
   using Gradients = PlainGradients<Q, KV, kOwnsKeys, kAligned, kSide, kBlocks>;
   __shared__ typename Gradients::Memory memory;
-  typename Gradients::Lines lines(args, Gradients::kTile);
   await_inputs();
-  lines.read_lengths();
-  Gradients(lines, blockIdx.x % args.parts * kBlocks * Gradients::kTile, memory).run();
+  if (args.spoilt) {
+    bool spoilt = false;
+    for (u32 i = threadIdx.x; i < args.spoilt_count; i += kSide * kSide)
+      spoilt |= args.spoilt[i] != 0;
+    if (!__syncthreads_or(spoilt)) return;
+  }
+  const u32 blocks = args.forward.order.owners * args.forward.order.tiles * args.parts;
+  for (u32 block = blockIdx.x; block < blocks; block += gridDim.x) {
+    typename Gradients::Lines lines(args, Gradients::kTile, block);
+    lines.read_lengths();
+    Gradients(lines, block % args.parts * kBlocks * Gradients::kTile, memory).run();
+  }
 }
 
 }  // namespace stoker::cuda

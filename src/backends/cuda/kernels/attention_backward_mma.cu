@@ -5,13 +5,13 @@
 // huge log-sum-exp. Each of those leaves a sum that is not finite, and the block then starts again
 // on the plain cores.
 #include "backends/cuda/kernels/attention_backward.cu"
-#include "backends/cuda/kernels/attention_products.cuh"
+#include "backends/cuda/kernels/attention_operands.cuh"
 #include "backends/cuda/kernels/attention_softmax.cuh"
 
 namespace stoker::cuda {
 
 /// Rows are padded with zeros to kWidth.
-template <class Half, int kWidth, bool kOwnsKeys, bool kBiased, bool kByGroups>
+template <class Half, int kWidth, bool kOwnsKeys, bool kBiased>
 class MatrixGradients {
  public:
   MatrixGradients(const AttentionBackwardArguments& args, char* shared)
@@ -39,13 +39,11 @@ class MatrixGradients {
   }
 
  private:
-  static constexpr GradientTiles kTiles{kWidth, kByGroups};
+  static constexpr GradientTiles kTiles{kWidth};
   static constexpr int kOwned = GradientTiles::kOwned;
   static constexpr int kMet = kTiles.met();
   static constexpr int kPairs = kMet / 2;
   using Plain = PlainGradients<Half, Half, kOwnsKeys, true, 16, kWidth / 64>;
-  using Products =
-      Choose<kByGroups, GroupProducts<Half, kWidth, kMet>, WarpProducts<Half, kWidth, kMet>>;
 
   int owned(int half) const { return lines_.first + 16 * warp() + 8 * half + lane() / 4; }
   char* stage_at(int turn) const {
@@ -98,19 +96,53 @@ class MatrixGradients {
     }
   }
 
-  /// Calls `body` on each stage, once the scores are there and while dP is on its way. The first
-  /// stage must be on its way already.
+  static void add(float* c, const Vector<u32, 4>& a, const Vector<u32, 4>& b) {
+    mma<Half>(*reinterpret_cast<float(*)[4]>(c), a.items, b[0], b[1]);
+    mma<Half>(*reinterpret_cast<float(*)[4]>(c + 4), a.items, b[2], b[3]);
+  }
+
+  /// c = the warp's owned lines times the transpose of `met`.
+  static void multiply_lines(float (&c)[kMet / 2], const char* owned, const char* met) {
+#pragma unroll
+    for (float& sum : c) sum = 0;
+#pragma unroll
+    for (int run = 0; run < kWidth / 8; run += 2) {
+      const Vector<u32, 4> a = load_matrices<false>(
+          owned + offset_in_panels<kOwned>(16 * warp() + lane() % 16, run % 8 + lane() / 16) +
+          offset_in_panels<kOwned>(0, run / 8 * 8));
+      const char* b =
+          met + offset_in_panels<kMet>(lane() / 16 * 8 + lane() % 8, run % 8 + lane() / 8 % 2);
+#pragma unroll
+      for (int line = 0; line < kMet; line += 16) {
+        add(c + line / 2, a, load_matrices<false>(b + offset_in_panels<kMet>(line, run / 8 * 8)));
+      }
+    }
+  }
+
+  /// c += a times `met`.
+  static void add_lines(float (&c)[kWidth / 2], const Vector<u32, 4> (&a)[kMet / 16],
+                        const char* met) {
+#pragma unroll
+    for (int run = 0; run < kWidth / 8; run += 2) {
+      const char* b = met + offset_in_panels<kMet>(lane() % 16, run % 8 + lane() / 16);
+#pragma unroll
+      for (int line = 0; line < kMet; line += 16) {
+        add(c + 4 * run, a[line / 16],
+            load_matrices<true>(b + offset_in_panels<kMet>(line, run / 8 * 8)));
+      }
+    }
+  }
+
+  /// Calls `body` on each stage, once the scores and dP are there. The first stage must be on its
+  /// way already.
   template <class Body>
   void sweep(Body body) {
     for (int base = begin_, turn = 0; base < end_; base += kMet, turn ^= 1) {
       const char* stage = stage_at(turn);
-      Products::await_stage();
-      Products::start_pairs(scores_, owned_, stage);
-      Products::start_pairs(gradients_, owned_ + kTiles.owned_bytes(), stage + kTiles.met_bytes());
+      await_copies();
       fetch_stage(turn ^ 1, base + kMet);
-      Products::template await<1>(scores_);
-      // No product may run while a function is called.
-      if constexpr (kBiased) Products::template await<0>(gradients_);
+      multiply_lines(scores_, owned_, stage);
+      multiply_lines(gradients_, owned_ + kTiles.owned_bytes(), stage + kTiles.met_bytes());
       if (!kBiased && (base < inner_begin_ || base + kMet > inner_end_)) hide_outside_windows(base);
       body(stage, base);
     }
@@ -174,7 +206,6 @@ class MatrixGradients {
     }
 #pragma unroll
     for (int e = 0; e < kPairs; ++e) weights[e] = exp_of(weights[e] - fresh[half_of(e)].origin());
-    Products::template await<0>(gradients_);
 #pragma unroll
     for (int e = 0; e < kPairs; ++e) {
       fresh[half_of(e)].total += weights[e];
@@ -195,15 +226,7 @@ class MatrixGradients {
     }
   }
 
-  /// As halves, or with `kRest` what those leave out.
-  template <bool kRest>
-  static u32 term(float low, float high) {
-    const u32 pair = pack_halves<Half>(low, high);
-    const Vector<float, 2> rounded = widen(bit_cast<Vector<Half, 2>>(pair));
-    return kRest ? pack_halves<Half>(low - rounded[0], high - rounded[1]) : pair;
-  }
-
-  /// The weights are made while dP is, and dS while the weights are used.
+  /// In halves, or with `kRest` what those leave out.
   template <bool kRest>
   void add_gradients(const char* stage, int base) {
     Vector<u32, 4> p[kMet / 16];
@@ -219,19 +242,16 @@ class MatrixGradients {
         pair[i] = power_of_two(fmaf(value, gain() * kBitsPerNat, -log_sums[i]));
         weights[e + i] = pair[i] * slope;
       }
-      p[e / 8][e % 8 / 2] = term<kRest>(pair[0], pair[1]);
+      p[e / 8][e % 8 / 2] = terms_of<Half>(pair[0], pair[1])[kRest];
     }
-    if constexpr (kOwnsKeys) Products::start_sums(sums_[1], p, stage + kTiles.met_bytes());
-    Products::template await<kOwnsKeys ? 1 : 0>(gradients_);
+    if constexpr (kOwnsKeys) add_lines(sums_[1], p, stage + kTiles.met_bytes());
 #pragma unroll
     for (int e = 0; e < kPairs; e += 2) {
       const Vector<float, 2> means = statistics(kMeans, stage, e);
-      ds[e / 8][e % 8 / 2] = term<kRest>(weights[e] * (gradients_[e] - means[0]),
-                                         weights[e + 1] * (gradients_[e + 1] - means[1]));
+      ds[e / 8][e % 8 / 2] = terms_of<Half>(weights[e] * (gradients_[e] - means[0]),
+                                            weights[e + 1] * (gradients_[e + 1] - means[1]))[kRest];
     }
-    Products::start_sums(sums_[0], ds, stage);
-#pragma unroll
-    for (auto& sums : sums_) Products::template await<0>(sums);
+    add_lines(sums_[0], ds, stage);
   }
 
   void add_what_rounding_lost() {
@@ -277,10 +297,10 @@ class MatrixGradients {
   float sums_[1 + kOwnsKeys][kWidth / 2] = {};  ///< Of dq or dk, and of dv.
 };
 
-template <class Half, int kWidth, bool kOwnsKeys, bool kBiased, bool kByGroups>
+template <class Half, int kWidth, bool kOwnsKeys, bool kBiased>
 void attention_backward_mma(const AttentionBackwardArguments& args) {
   extern __shared__ Vector<char, 16> shared[];
-  MatrixGradients<Half, kWidth, kOwnsKeys, kBiased, kByGroups>(args, shared->items).run();
+  MatrixGradients<Half, kWidth, kOwnsKeys, kBiased>(args, shared->items).run();
 }
 
 }  // namespace stoker::cuda

@@ -13,6 +13,12 @@ enum Plane { kOrigins, kShares, kMeans, kLogSums };
 constexpr float kLargestLse = 128;
 constexpr float kBitsPerNat = 1.44269504F;
 
+/// To base 2. NaN if it will not do.
+template <class W>
+W checked_log_sum(W largest, W lse) {
+  return abs(largest) > kLargestLse ? not_a_number() : lse * kBitsPerNat;
+}
+
 /// Part of a row's softmax, and of its mean of dP.
 template <class W>
 struct RowStatistics {
@@ -28,11 +34,7 @@ struct RowStatistics {
   W origin() const { return reference_point(largest); }
   W share() const { return total == 0 ? 0 : 1 / total; }
   W mean() const { return total == 0 ? 0 : weighted / total; }
-  /// To base 2. NaN if it will not do.
-  W log_sum() const {
-    if (total == 0) return 0;
-    return abs(largest) > kLargestLse ? not_a_number() : (largest + log(total)) * kBitsPerNat;
-  }
+  W log_sum() const { return total == 0 ? 0 : checked_log_sum<W>(largest, largest + log(total)); }
 
   W largest = -infinity();
   W total = 0;     ///< Of exp(score - largest).
@@ -59,17 +61,12 @@ template <class Q, class KV, bool kOwnsKeys, bool kAligned>
 struct OwnedLines : QueryTile {
   using W = Wide<Q>;
 
-  /// The key heads of a section stay in L2 together. In it, the lines that meet the most go first.
-  OwnedLines(const AttentionBackwardArguments& arguments, int count)
-      : QueryTile(arguments.forward, 1 << 30), backward(arguments) {
-    const u32 tile = blockIdx.x / backward.parts;
-    const u32 first_owner = tile / backward.tiles / backward.section * backward.section;
-    const u32 owners = min(backward.section, backward.owners - first_owner);
-    const u32 place = tile - first_owner * backward.tiles;
-    const u32 owner = first_owner + place % owners;
-    batch = owner / args.kv_heads;
-    kv_head = owner % args.kv_heads;
-    first = (kOwnsKeys ? place / owners : backward.tiles - 1 - place / owners) * count;
+  /// The lines that meet the most go first.
+  OwnedLines(const AttentionBackwardArguments& arguments, int count, u32 block = blockIdx.x)
+      : QueryTile(arguments.forward, 0), backward(arguments) {
+    const u32 turn = take_place(block / backward.parts);
+    first = (kOwnsKeys ? turn : args.order.tiles - 1 - turn) * count;
+    rows = args.queries * args.group;
   }
 
   int live_lines(bool of_keys) const { return of_keys ? int(length) : rows; }
@@ -117,7 +114,7 @@ struct OwnedLines : QueryTile {
   }
 
   W* statistic(Plane plane, int row) const {
-    const Index owner = Index{batch} * args.kv_heads + kv_head;
+    const Index owner = Index{batch} * args.packs + kv_head;
     return typed<W>(backward.statistics, (owner * 4 + plane) * backward.plane + row);
   }
   void write_statistics(int row, const RowStatistics<W>& whole) const {

@@ -27,49 +27,89 @@ class RunningSoftmax {
   static constexpr bool kBiased = !kSame<Mask, Unbiased>;
   static constexpr bool kMasked = kBiased && !kSame<Mask, Unmasked>;
 
-  /// `gain` turns the row's products into scores.
-  void begin_row(int half, const QueryTile& tile, int row, float gain) {
-    const Keys window = tile.window(row);
+  void begin_row(int half, const Keys& window) {
     begin_[half] = window.begin;
     end_[half] = window.end;
-    gain_[half] = gain;
+    restart(half);
+  }
+  /// It turns the row's products into scores.
+  void set_gain(int half, float gain) { gain_[half] = gain; }
+  void bias_row(int half, const QueryTile& tile, int row) {
     if constexpr (kBiased) biases_[half] = {tile, row};
   }
+  void restart(int half) { origin_[half] = -infinity(); }
 
-  /// Turns the products with the keys from `base` on into weights. `rescale` must follow before
-  /// their values are added.
-  void weigh(const AttentionArguments& args, float (&x)[kScores], int base) {
-    // Away from the edges, the gain can wait to join the exponential's own multiplication.
-    float gain[2] = {gain_[0], gain_[1]};
-    const bool at_edge = base < max(begin_[0], begin_[1]) || base + kKeys > min(end_[0], end_[1]);
-    if (kBiased || at_edge || !(gain[0] > 0 && gain[1] > 0)) {
+  // These five turn the products with the keys from `base` on into weights. Each rounding is
+  // spelled out, so a weight's bits depend on its own row alone, in whatever kernel.
+
+  void score(const AttentionArguments& args, float (&x)[kScores], int base) const {
 #pragma unroll
-      for (int e = 0; e < kScores; ++e) x[e] *= gain[half_of(e)];
-      gain[0] = gain[1] = 1;
-      if constexpr (kBiased) add_biases(args, x, base);
-      if (at_edge) hide_outside_windows(x, base);
+    for (int e = 0; e < kScores; ++e) x[e] = __fmul_rn(x[e], gain_[half_of(e)]);
+    if constexpr (kBiased) add_biases(args, x, base);
+    hide_outside_windows(x, base);
+  }
+
+  /// The whole warp must call it.
+  static float highest(const float (&x)[kScores], int half) {
+    float pair[2] = {x[2 * half], x[2 * half + 1]};
+#pragma unroll
+    for (int e = 4; e < kScores; ++e) {
+      if (half_of(e) == half) pair[e % 2] = fmaxf(pair[e % 2], x[e]);
     }
-    raise_origins(x, gain);
+    return warp_reduce<4>(fmaxf(pair[0], pair[1]), Max{});
+  }
+
+  /// `rescale` must follow before more values are added.
+  void raise_origin(int half, float maximum) {
+    const bool raise = maximum > origin_[half] + kSlack;
+    shrink_[half] = raise ? power_of_two((origin_[half] - maximum) * kLog2E) : 1;
+    origin_[half] = raise ? maximum : origin_[half];
+  }
+
+  void exponentiate(float (&x)[kScores]) const {
+#pragma unroll
+    for (int e = 0; e < kScores; ++e) {
+      x[e] = power_of_two(__fsub_rn(x[e], reference_point(origin_[half_of(e)])) * kLog2E);
+    }
+  }
+
+  /// Rescales the lane's part of a row's total, and adds its weights.
+  void add_to_total(const float (&x)[kScores], int half, float& total) const {
+    float fresh = 0;
+#pragma unroll
+    for (int e = 2 * half; e < kScores; e += 4) fresh += x[e] + x[e + 1];
+    total = fmaf(total, shrink_[half], fresh);
+  }
+
+  /// All five in fewer instructions, with roundings that vary and the first row's gain for both.
+  void weigh_quickly(const AttentionArguments& args, float (&x)[kScores], int base,
+                     float (&totals)[2]) {
+    // A positive gain can wait to join the exponential's own multiplication.
+    float gain = gain_[0];
+    if (kBiased || !(gain > 0)) {
+#pragma unroll
+      for (float& product : x) product *= gain;
+      gain = 1;
+      if constexpr (kBiased) add_biases(args, x, base);
+    }
+    hide_outside_windows(x, base);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) raise_origin(half, __fmul_rn(highest(x, half), gain));
 
     float origin[2] = {reference_point(origin_[0]), reference_point(origin_[1])};
     // The fused form below would be out by the rounding of a huge origin.
     if (fmaxf(fabsf(origin[0]), fabsf(origin[1])) > 256) {
 #pragma unroll
-      for (int e = 0; e < kScores; ++e) {
-        x[e] = __fmul_rn(x[e], gain[half_of(e)]) - origin[half_of(e)];
-      }
-      gain[0] = gain[1] = 1;
+      for (int e = 0; e < kScores; ++e) x[e] = __fmul_rn(x[e], gain) - origin[half_of(e)];
+      gain = 1;
       origin[0] = origin[1] = 0;
     }
-    float totals[4] = {};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) totals[half] *= shrink_[half];
 #pragma unroll
     for (int e = 0; e < kScores; ++e) {
-      x[e] = power_of_two(fmaf(x[e], gain[half_of(e)] * kLog2E, -origin[half_of(e)] * kLog2E));
-      totals[e % 4] += x[e];
-    }
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      total_[half] = fmaf(total_[half], shrink_[half], totals[2 * half] + totals[2 * half + 1]);
+      x[e] = power_of_two(fmaf(x[e], gain * kLog2E, -origin[half_of(e)] * kLog2E));
+      totals[half_of(e)] += x[e];
     }
   }
 
@@ -77,12 +117,11 @@ class RunningSoftmax {
   void rescale(float (&sums)[kCount]) const {
     if (shrink_[0] == 1 && shrink_[1] == 1) return;
 #pragma unroll
-    for (int e = 0; e < kCount; ++e) sums[e] *= shrink_[half_of(e)];
+    for (int e = 0; e < kCount; ++e) sums[e] = __fmul_rn(sums[e], shrink_[half_of(e)]);
   }
 
   float origin(int half) const { return origin_[half]; }
-  /// The whole warp must call it.
-  float total(int half) const { return warp_reduce<4>(total_[half], Sum{}); }
+  float shrink(int half) const { return shrink_[half]; }
 
  private:
   static constexpr float kLog2E = 1.44269504F;
@@ -96,14 +135,17 @@ class RunningSoftmax {
       const float cap = args.softcap;
       const float inverse = 1 / cap;
 #pragma unroll
-      for (int e = 0; e < kScores; ++e) x[e] = cap * tanhf(x[e] * inverse);
+      for (int e = 0; e < kScores; ++e) x[e] = __fmul_rn(cap, tanhf(x[e] * inverse));
     }
     if (args.slopes.data) {
-      const float ahead[2] = {float(biases_[0].position - first),
-                              float(biases_[1].position - first)};
+      // Counted from a multiple of 64, so that a huge distance rounds alike for any kKeys.
+      const float ahead[2] = {float(biases_[0].position - base / 64 * 64),
+                              float(biases_[1].position - base / 64 * 64)};
+      const float offset = first - base / 64 * 64;
 #pragma unroll
       for (int e = 0; e < kScores; ++e) {
-        x[e] = fmaf(-biases_[half_of(e)].slope, fabsf(ahead[half_of(e)] - column_offset(e)), x[e]);
+        const float distance = fabsf(ahead[half_of(e)] - (offset + column_offset(e)));
+        x[e] = fmaf(-biases_[half_of(e)].slope, distance, x[e]);
       }
     }
     if constexpr (kMasked) add_mask(args, x, base);
@@ -126,7 +168,7 @@ class RunningSoftmax {
     }
     // As words, which are all on their way before the first is needed.
     using Word = Choose<sizeof(Mask) == 1, u16, Choose<sizeof(Mask) == 2, u32, Pair>>;
-    constexpr int kAtOnce = sizeof(Mask) <= 2 ? kScores : 16;
+    constexpr int kAtOnce = sizeof(Mask) <= 2 || kScores < 16 ? kScores : 16;
 #pragma unroll
     for (int begin = 0; begin < kScores; begin += kAtOnce) {
       Word words[kAtOnce / 2];
@@ -151,25 +193,17 @@ class RunningSoftmax {
 
   void hide_outside_windows(float (&x)[kScores], int base) const {
     const int first = base + column_of(0);
+    if (base < max(begin_[0], begin_[1])) {
 #pragma unroll
-    for (int e = 0; e < kScores; ++e) {
-      const bool seen = column_offset(e) >= begin_[half_of(e)] - first &&
-                        column_offset(e) < end_[half_of(e)] - first;
-      x[e] = seen ? x[e] : -infinity();
+      for (int e = 0; e < kScores; ++e) {
+        if (column_offset(e) < begin_[half_of(e)] - first) x[e] = -infinity();
+      }
     }
-  }
-
-  void raise_origins(const float (&x)[kScores], const float (&gain)[2]) {
-    float highest[4] = {x[0], x[1], x[2], x[3]};
+    if (base + kKeys > min(end_[0], end_[1])) {
 #pragma unroll
-    for (int e = 4; e < kScores; ++e) highest[e % 4] = fmaxf(highest[e % 4], x[e]);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float own = fmaxf(highest[2 * half], highest[2 * half + 1]);
-      const float maximum = __fmul_rn(warp_reduce<4>(own, Max{}), gain[half]);
-      const bool raise = maximum > origin_[half] + kSlack;
-      shrink_[half] = raise ? power_of_two((origin_[half] - maximum) * kLog2E) : 1;
-      origin_[half] = raise ? maximum : origin_[half];
+      for (int e = 0; e < kScores; ++e) {
+        if (column_offset(e) >= end_[half_of(e)] - first) x[e] = -infinity();
+      }
     }
   }
 
@@ -177,8 +211,7 @@ class RunningSoftmax {
   int end_[2];
   float gain_[2];
   Biases<float> biases_[2];
-  float origin_[2] = {-infinity(), -infinity()};
-  float total_[2] = {};
+  float origin_[2];
   float shrink_[2];
 };
 

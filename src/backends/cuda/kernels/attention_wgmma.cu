@@ -1,174 +1,192 @@
-// Attention in halves on Hopper. One warpgroup copies keys and values into a ring of slots in
-// shared memory, and each of two others owns 64 rows. Those take turns on the tensor cores, and
-// each weighs one tile's scores while it adds the values of the tile before.
-#include "backends/cuda/kernels/attention_tiles.cuh"
-#include "backends/cuda/kernels/warpgroup.cuh"
+// Attention over a cache of halves on Hopper. A block stays on its multiprocessor and draws tiles
+// of rows. One warpgroup brings their operands into shared memory, and each of two others owns half
+// of the rows. Those take turns on the tensor cores. Each weighs one tile of keys while it adds the
+// values of the tile before, even if that belongs to the job before.
+#include "backends/cuda/kernels/attention_rows.cuh"
 
 namespace stoker::cuda {
 
-template <class Half, int kDepth, int kValueDepth, bool kPaged, class Mask>
+template <class Pipeline, class Mask>
 class WarpgroupAttention {
  public:
-  static constexpr int kSlots = AttentionTiles::kSlots;
+  WarpgroupAttention(const AttentionArguments& args, Pipeline& pipeline, char* memory, int group)
+      : args_(args), pipeline_(pipeline), memory_(memory), group_(group) {}
 
-  /// Item 2t of the ring is the keys of tile t, and item 2t + 1 its values.
-  struct Ring {
-    PhaseBarrier filled[kSlots];
-    PhaseBarrier emptied[kSlots];
-  };
-
-  WarpgroupAttention(const AttentionArguments& args, Ring& ring, char* shared)
-      : tile_(args), ring_(ring), slots_(shared + -shared_address(shared) % 1024) {}
-
+  /// The first step has no values and the last no keys. Their products run all the same, on
+  /// whatever is there, which keeps the loop to one copy and free of branches around them.
   void run() {
-    groups_ = ceil_div(tile_.rows, 64);
-    if (threadIdx.x < kSlots) {
-      ring_.filled[threadIdx.x].begin(128);
-      ring_.emptied[threadIdx.x].begin(4 * groups_);
+    if (group_ == 1) pass_turn();
+    for (u32 step = 0;; ++step, base_ += kKeys) {
+      step = agreed(step);
+      const bool starts_job = agreed(--steps_left_ <= 0);
+      if (starts_job) start_job();
+      const bool has_keys = agreed(steps_left_ > 0);
+      if (has_keys) pipeline_.keys.await_item(step);
+      if (step > 0) pipeline_.values.await_item(step - 1);
+      if (threads_copy_ != 0) show_to_engines();
+      await_turn();
+      start_scores(Pipeline::kKeysAt + pipeline_.keys.offset(step));
+      start_values(Pipeline::kValuesAt + pipeline_.values.offset(step - 1));
+      pass_turn();
+      await_products<1>(rows_.scores);
+      if (lane() == 0) pipeline_.keys.release(step);
+      // A mask is read into the registers that the last weights still hold.
+      if constexpr (Softmax::kMasked) await_products<0>(rows_.products);
+      if (has_keys) rows_.weigh(args_, base_);
+      await_products<0>(rows_.products);
+      if (step > 0 && lane() == 0) pipeline_.values.release(step - 1);
+      rows_.collect();
+      if (!starts_job) {
+        rows_.rescale();
+        continue;
+      }
+      if (step > 0) {
+        end_job(pipeline_.jobs[started_ - 2]);
+        pipeline_.jobs.release(started_ - 2);
+      }
+      if (!has_keys) break;
+#pragma unroll
+      for (int e = 0; e < kRowsInLane * kSums; ++e) rows_.sum(e / kSums, e % kSums) = 0;
     }
-    __syncthreads();
-    await_inputs();
-    if (!tile_.take_share()) return;
-    tiles_ = ceil_div(max(tile_.end - tile_.begin, 0), kKeys);
-    // The shuffle tells the compiler that a warp agrees on this.
-    const int role = __shfl_sync(~0U, threadIdx.x / 128, 0);
-    if (role == 0) {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");
-      copy_all();
-    } else {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 224;");
-      if (role <= groups_) attend(role - 1);
+    if (group_ == 0) await_turn();  // The last turn that was passed.
+    if (gridDim.y > 1 && started_ > 1) {
+      Pipeline::tile_of(args_, pipeline_.jobs[0])
+          .template merge_states<4, 16>(threadIdx.x - 128, 256);
     }
   }
 
  private:
-  static constexpr int kKeys = AttentionTiles::kGroupKeys;
-  static constexpr int kSlotBytes = AttentionTiles{kDepth, kValueDepth}.slot_bytes();
+  using Half = Pipeline::Half;
+  using Tile = Pipeline::Tile;
+  using Job = Pipeline::Job;
+  using Rows =
+      Choose<kSame<typename Pipeline::Q, f32>, SplitRows<Pipeline, Mask>, HalfRows<Pipeline, Mask>>;
+  static constexpr int kRowsInLane = Rows::kRowsInLane;
+  static constexpr int kSums = Pipeline::kValueDepth / 4;  ///< That a lane has of a row.
+  static constexpr int kKeys = Pipeline::kKeys;
   static constexpr int kPanelBytes = kKeys * 128;
-  using Tile = TensorTile<Half, Half, kDepth, kValueDepth, true, kPaged, Mask,
-                          AttentionTiles::kGroupRows, kKeys>;
-  using Fragment = Tile::Fragment;
-
-  template <bool kValues>
-  void copy(int tile, const Slot& slot) {
-    const int item = 2 * tile + kValues;
-    ring_.emptied[item % kSlots].await(item / kSlots - 1);
-    tile_.template fetch<kValues>(slots_ + item % kSlots * kSlotBytes, tile_.begin + tile * kKeys,
-                                  slot);
-    ring_.filled[item % kSlots].arrive_after_copies();
-  }
-
-  void copy_all() {
-    for (int tile = 0; tile < tiles_; ++tile) {
-      const Slot slot = tile_.look_up(tile_.begin + tile * kKeys);
-      copy<false>(tile, slot);
-      copy<true>(tile, slot);
-    }
-    asm volatile("cp.async.wait_all;" ::: "memory");
-  }
-
-  u64 take(u32 item) const {
-    ring_.filled[item % kSlots].await(item / kSlots);
-    show_to_engines();
-    return panel_descriptor(shared_address(slots_) + item % kSlots * kSlotBytes, kPanelBytes);
-  }
-  void release(u32 item) {
-    if (lane() == 0) ring_.emptied[item % kSlots].arrive();
-  }
+  using Softmax = RunningSoftmax<kKeys, Mask>;
 
   // Barriers 2 and 3 pass the turn between the two groups.
-  void await_turn(int group) const {
-    if (groups_ == 2) asm volatile("bar.sync %0, 256;" ::"r"(2 + group) : "memory");
-  }
-  void pass_turn(int group) const {
-    if (groups_ == 2) asm volatile("bar.arrive %0, 256;" ::"r"(3 - group) : "memory");
+  void await_turn() const { asm volatile("bar.sync %0, 256;" ::"r"(2 + group_) : "memory"); }
+  void pass_turn() const { asm volatile("bar.arrive %0, 256;" ::"r"(3 - group_) : "memory"); }
+
+  void start_job() {
+#pragma unroll
+    for (int half = 0; half < kRowsInLane; ++half) {
+      const RowTotal ended{rows_.softmax.origin(half), warp_reduce<4>(rows_.totals[half], Sum{})};
+      if (lane() % 4 == 0) pipeline_.total(Rows::row(half)) = ended;
+      rows_.totals[half] = 0;
+    }
+    const u32 number = started_++;
+    const Job& job = pipeline_.jobs.await(number);
+    steps_left_ = job.steps;
+    base_ = job.begin;
+    threads_copy_ = threads_copy_ % 2 * 2 + !job.is_mapped;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      rows_.softmax.begin_row(half,
+                              job.window(Rows::query_of(args_, Rows::row(half % kRowsInLane))));
+    }
+    if (agreed(steps_left_ > 0)) {
+      if constexpr (Softmax::kBiased) bias_rows(Pipeline::tile_of(args_, job));
+      pipeline_.queries.await_item(number);
+    }
+    rows_.load_queries(args_, memory_ + pipeline_.queries.offset(number));
+    __syncwarp();
+    if (lane() == 0) pipeline_.queries.release(number);
   }
 
-  void start_scores(u64 keys) {
-    open_products();
-    start_product<Half, false, false>(scores_, q_[0][0], keys);
+  void bias_rows(const Tile& tile) {
 #pragma unroll
-    for (int step = 1; step < kDepth / 16; ++step) {
-      start_product<Half, true, false>(scores_, q_[step][0],
-                                       keys + (step / 4 * kPanelBytes + step % 4 * 32) / 16);
+    for (int half = 0; half < 2; ++half) {
+      rows_.softmax.bias_row(half, tile, Rows::row(half % kRowsInLane));
+    }
+  }
+
+  u64 descriptor(u32 offset) const {
+    return panel_descriptor(shared_address(memory_) + offset, kPanelBytes);
+  }
+
+  void start_scores(u32 offset) {
+    const u64 keys = descriptor(offset);
+    pin(rows_.products);
+    open_products();
+    start_product<Half, false, false>(rows_.scores, rows_.queries[0], keys);
+#pragma unroll
+    for (int step = 1; step < Pipeline::kDepth / 16; ++step) {
+      start_product<Half, true, false>(rows_.scores, rows_.queries[step],
+                                       advanced(keys, step / 4 * kPanelBytes + step % 4 * 32));
     }
     close_products();
   }
 
-  void start_values(u64 values) {
-    pin(sums_);
+  void start_values(u32 offset) {
+    const u64 values = descriptor(offset);
     open_products();
+    start_product<Half, Rows::kProductsAdd, true>(rows_.products, rows_.weights[0], values);
 #pragma unroll
-    for (int step = 0; step < kKeys / 16; ++step) {
-      start_product<Half, true, true>(sums_, p_[step][0], values + step * 16 * 128 / 16);
+    for (int step = 1; step < kKeys / 16; ++step) {
+      start_product<Half, true, true>(rows_.products, rows_.weights[step],
+                                      advanced(values, step * 16 * 128));
     }
     close_products();
   }
 
-  void round_weights() {
+  void end_job(const Job& job) {
+    // A value that is not finite spoils its column in every row, so a lane's first row will tell.
+    float spoilt[4] = {};
 #pragma unroll
-    for (int e = 0; e < kKeys / 4; ++e) {
-      Tile::put(p_[e / 4], e % 4, scores_[2 * e], scores_[2 * e + 1]);
+    for (int e = 0; e < kSums; ++e) spoilt[e % 4] = fmaf(rows_.sum(0, e), 0, spoilt[e % 4]);
+    if (agreed(!job.is_whole || ((spoilt[0] + spoilt[1]) + (spoilt[2] + spoilt[3]) != 0))) {
+      const Tile tile = Pipeline::tile_of(args_, job);
+#pragma unroll
+      for (int half = 0; half < kRowsInLane; ++half) {
+        tile.end_state(job.begin, Rows::row(half), pipeline_.total(Rows::row(half)),
+                       [&](int e) -> float& { return rows_.sum(half, e); });
+      }
+      return;
+    }
+    const float shares[2] = {pipeline_.total(Rows::row(0)).share(),
+                             pipeline_.total(Rows::row(kRowsInLane - 1)).share()};
+    rows_.write(args_, job, shares, memory_ + Pipeline::kResultsAt);
+    const int row = Rows::first_row() + lane();
+    if (args_.lse.data && lane() < Rows::kRowsInWarp && row < job.rows) {
+      const RowTotal own = pipeline_.total(row);
+      *Rows::place_of(args_, args_.lse, job.lse, row, job.rows) =
+          reference_point(own.origin) + __logf(own.total);
     }
   }
 
-  void pass_over_keys(int group) {
-    if (group == 1) pass_turn(group);
-    start_scores(take(0));
-    await_products<0>(scores_);
-    release(0);
-    softmax_.weigh(tile_.args, scores_, tile_.begin);
-    round_weights();
-    for (int tile = 1; tile < tiles_; ++tile) {
-      const u64 keys = take(2 * tile);
-      const u64 values = take(2 * tile - 1);
-      await_turn(group);
-      start_scores(keys);
-      start_values(values);
-      pass_turn(group);
-      await_products<1>(scores_);
-      release(2 * tile);
-      // A mask is read into the registers that the last weights still hold.
-      if constexpr (Tile::Softmax::kMasked) await_products<0>(sums_);
-      softmax_.weigh(tile_.args, scores_, tile_.begin + tile * kKeys);
-      await_products<0>(sums_);
-      release(2 * tile - 1);
-      softmax_.rescale(sums_);
-      round_weights();
-    }
-    start_values(take(2 * tiles_ - 1));
-    if (group == 0) await_turn(group);  // The last turn that was passed.
-    await_products<0>(sums_);
-  }
-
-  void attend(int group) {
-    const int first_row = 16 * (warp() - 4);
-    tile_.load_queries(first_row, softmax_, [&](int step) -> Fragment& { return q_[step]; });
-#pragma unroll
-    for (float& sum : sums_) sum = 0;
-    if (tiles_ > 0) pass_over_keys(group);
-    tile_.write_rows(first_row, softmax_, sums_);
-    tile_.merge_splits(threadIdx.x - 128, 128 * groups_);
-  }
-
-  Tile tile_;
-  Ring& ring_;
-  char* slots_;
-  int groups_;  ///< That have rows.
-  int tiles_;
-  Tile::Softmax softmax_;
-  Fragment q_[kDepth / 16];
-  Fragment p_[kKeys / 16];
-  float scores_[kKeys / 2];
-  Tile::Sums sums_;
+  const AttentionArguments& args_;
+  Pipeline& pipeline_;
+  char* memory_;
+  int group_;
+  u32 threads_copy_ = 0;  ///< A bit each for this job and the last.
+  u32 started_ = 0;       ///< Jobs.
+  int steps_left_ = 0;
+  int base_ = 0;
+  Rows rows_;
 };
 
-template <class Half, int kDepth, int kValueDepth, bool kPaged, class Mask>
-void attention_wgmma(const AttentionArguments& args) {
-  using Attention = WarpgroupAttention<Half, kDepth, kValueDepth, kPaged, Mask>;
-  __shared__ typename Attention::Ring ring;
+template <class Q, class Half, int kDepth, int kValueDepth, bool kPaged, class Mask>
+void attention_wgmma(const MappedAttentionArguments& args) {
+  using Pipeline = AttentionPipeline<Q, Half, kDepth, kValueDepth, kPaged>;
+  __shared__ Pipeline pipeline;
   extern __shared__ Vector<char, 16> shared[];
-  Attention(args, ring, shared->items).run();
+  char* memory = shared->items + -shared_address(shared) % 1024;
+  if (threadIdx.x == 0) pipeline.begin();
+  __syncthreads();
+  constexpr int kFeederRegisters = Pipeline::kTiles.is_large() ? 40 : 56;
+  const int role = agreed(threadIdx.x / 128);
+  if (role == 0) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
+    AttentionFeeder<Pipeline>(args, pipeline, memory).run();
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(252 - kFeederRegisters / 2));
+    await_inputs();
+    WarpgroupAttention<Pipeline, Mask>(args.attention, pipeline, memory, role - 1).run();
+  }
 }
 
 }  // namespace stoker::cuda

@@ -16,6 +16,9 @@ class PhaseBarrier {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory"); }
+  void arrive_for(u32 count) {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(count) : "memory");
+  }
   /// Arrives, and announces bulk copies. A box counts whole, even if it leaves its tensor.
   void arrive_expecting(u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
@@ -38,6 +41,34 @@ class PhaseBarrier {
 
  private:
   u64 state_;
+};
+
+/// The barriers of kSlots buffers, through which numbered items pass in order.
+template <int kSlots, int kBytesInSlot>
+class Ring {
+ public:
+  static constexpr int kSlotBytes = kBytesInSlot;
+  static constexpr int kBytes = kSlots * kSlotBytes;
+
+  /// How many arrivals fill a slot, and how many releases empty it.
+  void begin(int arrivals, int releases) {
+    for (int slot = 0; slot < kSlots; ++slot) {
+      filled_[slot].begin(arrivals);
+      emptied_[slot].begin(releases);
+    }
+  }
+  static u32 slot(u32 item) { return item % kSlots; }
+  static u32 offset(u32 item) { return slot(item) * kSlotBytes; }
+
+  void await_room(u32 item) const { emptied_[slot(item)].await(item / kSlots - 1); }
+  PhaseBarrier& filled(u32 item) { return filled_[slot(item)]; }
+
+  void await_item(u32 item) const { filled_[slot(item)].await(item / kSlots); }
+  void release(u32 item) { emptied_[slot(item)].arrive(); }
+
+ private:
+  PhaseBarrier filled_[kSlots];
+  PhaseBarrier emptied_[kSlots];
 };
 
 inline void prefetch_map(const TensorMap& map) {

@@ -53,6 +53,14 @@ Vector<u32, 4> load_matrices(const void* row) {
   return m;
 }
 
+/// From compute capability 9.0.
+inline void store_matrices(void* row, const Vector<u32, 4>& m) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(shared_address(row)),
+      "r"(m[0]), "r"(m[1]), "r"(m[2]), "r"(m[3])
+      : "memory");
+}
+
 /// Starts copying 16 bytes to shared memory; zeros, with nothing read, unless `live`.
 inline void copy_async(void* target, const void* source, bool live) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),

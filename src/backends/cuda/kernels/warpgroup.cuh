@@ -6,11 +6,20 @@
 
 namespace stoker::cuda {
 
+/// Tells the compiler that the warp agrees on a value, which may then stay in a uniform register.
+inline u32 agreed(u32 value) { return __shfl_sync(~0U, value, 0); }
+inline bool agreed(bool value) { return __any_sync(~0U, value); }
+
 /// Names an operand in shared memory, in swizzled panels whose rows take 128 bytes.
 inline u64 panel_descriptor(u32 address, u32 panel_bytes) {
   constexpr u64 kSwizzle = u64{1} << 62;
   constexpr u64 kEightRows = u64{1024 / 16} << 32;
   return kSwizzle | kEightRows | (panel_bytes / 16 << 16 | address / 16 % 0x4000);
+}
+
+/// The same operand from some bytes on. Nothing carries into the upper word.
+inline u64 advanced(u64 descriptor, u32 bytes) {
+  return descriptor >> 32 << 32 | (u32(descriptor) + bytes / 16);
 }
 
 // clang-format off
