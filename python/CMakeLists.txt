@@ -8,5 +8,16 @@ stoker_glob(sources python/src/*.cpp)
 nanobind_add_module(_native NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 stoker_configure(_native .)
 target_compile_definitions(_native PRIVATE STOKER_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_native PRIVATE stoker::models)
+target_link_libraries(_native PRIVATE stoker::models DLPack::headers)
 install(TARGETS _native LIBRARY DESTINATION .)
+
+# The operators' type stubs come from their records, and so from the module itself.
+set(stubs ${CMAKE_CURRENT_BINARY_DIR}/stubs)
+add_custom_command(OUTPUT ${stubs}/ops.pyi ${stubs}/torch/ops.pyi
+  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py
+          $<TARGET_FILE_DIR:_native> ${stubs}
+  DEPENDS _native stoker write_stubs.py
+  COMMENT "Writing the operators' type stubs"
+  VERBATIM)
+add_custom_target(stoker_stubs ALL DEPENDS ${stubs}/ops.pyi)
+install(DIRECTORY ${stubs}/ DESTINATION .)

@@ -28,10 +28,9 @@ nb::object to_object(Tensor&& tensor);
 /// Python names devices by text. Each name has one handle, which lasts as long as the process.
 const Device& device_named(std::string_view name);
 
-/// A view of a `stoker.Tensor`, or of any array with DLPack or the buffer protocol.
+/// A view of a `stoker.Tensor`, or of any array with DLPack or the buffer protocol. On CUDA,
+/// the default stream waits for the work that the array's library has queued.
 TensorObject import_tensor(nb::handle object);
-/// A view of `tensor` with `__dlpack__` and `__dlpack_device__`.
-nb::object export_tensor(const TensorObject& tensor);
 
 /// From a sequence of integers.
 Dims to_dims(nb::handle sequence);
@@ -48,6 +47,8 @@ void set_python_error(const Error& error);
 void bind_tensor(nb::module_& module);
 void bind_formulas(nb::module_& module);
 void bind_operators(nb::module_& module);
+void bind_records(nb::module_& module);
+void bind_framework(nb::module_& module);
 void bind_tape(nb::module_& module);
 void bind_model(nb::module_& module);
 

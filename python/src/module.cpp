@@ -80,7 +80,12 @@ void bind_capture(nb::module_& module) {
       .def("run", &Plan::run, nb::call_guard<nb::gil_scoped_release>())
       .def_prop_ro("launches", &Plan::launches);
   module.def("capture", [](std::string_view device, const nb::callable& calls) {
-    return capture(device_named(device), [&calls] { calls(); });
+    const Device& handle = device_named(device);
+    const nb::gil_scoped_release unlocked;  // Planning compiles kernels.
+    return capture(handle, [&calls] {
+      const nb::gil_scoped_acquire locked;
+      calls();
+    });
   });
 }
 
@@ -97,9 +102,15 @@ void set_python_error(const Error& error) {
 const Device& device_named(std::string_view name) {
   // Never destroyed: a GPU's driver may have shut down by the time that statics are.
   static auto& opened = *new std::map<std::string, Device, std::less<>>;
-  auto found = opened.find(name);
-  if (found == opened.end()) found = opened.emplace(name, Device::open(name)).first;
-  return found->second;
+  if (const auto found = opened.find(name); found != opened.end()) return found->second;
+  const auto open = [name] {
+    const nb::gil_scoped_release unlocked;  // Starting a driver takes up to seconds.
+    return Device::open(name);
+  };
+  // "cuda" and "cuda:0" are one device, and must see each other's deferred errors.
+  const Device device = open();
+  const Device& first = opened.emplace(device.info().name, device).first->second;
+  return opened.emplace(name, first).first->second;
 }
 
 std::string class_name(nb::handle object) { return nb::inst_name(object).c_str(); }
@@ -112,7 +123,8 @@ NB_MODULE(_native, module) {
   // Tensors that a program still holds when it ends are no leak.
   nb::set_leak_warnings(false);
   module.attr("__version__") = STOKER_VERSION;
-  module.def("devices", device_names, "The names of the devices that can be used.");
+  module.def("devices", device_names, nb::call_guard<nb::gil_scoped_release>(),
+             "The names of the devices that can be used.");
   module.def("synchronize", synchronize, "device"_a,
              "Waits for all work on a device, and raises any error that a kernel deferred.");
   bind_error(module);
@@ -120,6 +132,8 @@ NB_MODULE(_native, module) {
   bind_tensor(module);
   bind_formulas(module);
   bind_operators(module);
+  bind_records(module);
+  bind_framework(module);
   bind_capture(module);
   bind_tape(module);
   bind_model(module);

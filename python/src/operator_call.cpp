@@ -4,9 +4,13 @@
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <optional>
 
 #include "formula.hpp"
+#include "framework.hpp"
+#include "stoker/experimental/streams.hpp"
 #include "stoker/experimental/table.hpp"
 #include "stoker/experimental/trace.hpp"
 
@@ -18,7 +22,7 @@ using experimental::Input;
 using experimental::Parameter;
 using experimental::Value;
 
-/// Below this many input elements, a call ends sooner than the GIL could change hands.
+/// Below this many elements, a call ends sooner than the GIL could change hands.
 constexpr std::int64_t kLongCallElements = 1 << 14;
 
 /// Stands for `None`, where a null pointer stands for an input that has not been named.
@@ -100,9 +104,15 @@ nb::object trace_call(const experimental::Operator& op, PyObject* const* values,
   return nb::cast(experimental::trace(op, inputs, options.get()));
 }
 
+Arguments::Arguments(const nb::tuple& positional, const nb::dict& named) : keywords(named.keys()) {
+  values.reserve(positional.size() + named.size());
+  for (const nb::handle value : positional) values.push_back(value.ptr());
+  for (const auto [name, value] : named) values.push_back(value.ptr());
+}
+
 OperatorCall::OperatorCall(const experimental::Operator& op, PyObject* const* values,
-                           std::size_t positional, PyObject* keywords)
-    : op_(op), inputs_(few_inputs_.data(), op.inputs.size()) {
+                           std::size_t positional, PyObject* keywords, Framework* framework)
+    : op_(op), framework_(framework), inputs_(few_inputs_.data(), op.inputs.size()) {
   if (op.variadic && positional == 1 && is_list(values[0])) {
     held_ = nb::tuple(nb::handle(values[0]));
     take_positional({PySequence_Fast_ITEMS(held_.ptr()), nb::len(held_)});
@@ -151,14 +161,15 @@ void OperatorCall::take_keyword(std::string_view name, nb::handle value) {
 
 void OperatorCall::take_input(std::size_t index, nb::handle value) {
   if (inputs_[index]) refuse("given twice");
+  if (index == 0) first_input_ = value;
   if (value.is_none()) {
     inputs_[index] = &kLeftOut;
   } else if (const PackedWeight* weight = nullptr;
-             op_.input(index).packable && nb::try_cast(value, weight)) {
+             op_.input(index).packable && !framework_ && nb::try_cast(value, weight)) {
     inputs_[index] = &experimental::as_operand(*weight);
   } else {
     const TensorObject* object = as_tensor(value);
-    if (!object) object = &imported_.emplace_front(import_tensor(value));
+    if (!object) object = &imported_.emplace_front(import(value));
     if (op_.aliasing == Aliasing::updates) {
       const auto named = std::ranges::find(op_.outputs, op_.input(index).name);
       if (index == 0 || named != op_.outputs.end()) {
@@ -198,10 +209,10 @@ void OperatorCall::take_outputs(nb::handle value) {
 
 void OperatorCall::take_output(std::size_t index, nb::handle value) {
   if (value.is_none()) return;
-  TensorObject object = import_tensor(value);
+  TensorObject object = import(value);
   if (!object.writable) refuse("its memory is read-only");
   outputs_[index] = std::move(object.tensor);
-  given_outputs_[index] = value;
+  given_outputs_[index] = nb::borrow(value);
 }
 
 void OperatorCall::refuse_keyword() const {
@@ -215,23 +226,73 @@ void OperatorCall::refuse_keyword() const {
   refuse("unknown keyword; expected one of " + known + "out, contract");
 }
 
+TensorObject OperatorCall::import(nb::handle value) {
+  return framework_ ? framework_->borrow(value) : import_tensor(value, side_stream_);
+}
+
+std::vector<experimental::TensorSpec> OperatorCall::infer() const try {
+  std::vector<const Tensor*> inputs(inputs_.begin(), inputs_.end());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] == nullptr) inputs[i] = &kLeftOut;
+    const bool may_lack = op_.input(i).optional && inputs.size() == op_.inputs.size();
+    if (!inputs[i]->defined() && !may_lack)
+      refuse("the input " + op_.input(i).name + " is missing");
+  }
+  const experimental::AnyOptions options =
+      options_ || !op_.make_options ? options_ : op_.make_options(nullptr);
+  const experimental::Call call{.op = &op_,
+                                .device = &inputs[0]->device().implementation(),
+                                .inputs = inputs,
+                                .option_struct = options.get(),
+                                .contract = contract_};
+  std::vector<experimental::TensorSpec> outputs(op_.output_count(call));
+  op_.infer(call, outputs);
+  return outputs;
+} catch (const Error& error) {
+  throw Error(error.code(), op_.name + ": " + error.what());
+}
+
+void OperatorCall::make_outputs_in_framework() {
+  std::size_t index = 0;
+  for (const experimental::TensorSpec& spec : infer()) {
+    take_output(index++, framework_->empty(first_input_, spec));
+  }
+}
+
 bool OperatorCall::is_long() const {
-  return std::ranges::any_of(
-      inputs_, [](const Tensor* input) { return input && input->numel() >= kLongCallElements; });
+  const Tensor* first = inputs_[0];
+  if (first == nullptr || !first->defined()) return false;
+  // A GPU's first call compiles its kernel, and any call may wait for room in the queue.
+  if (first->device().info().backend != Backend::cpu) return true;
+  bool may_grow = options_ != nullptr;
+  for (const Tensor* input : inputs_) {
+    if (input == nullptr || !input->defined()) continue;
+    if (input->numel() >= kLongCallElements) return true;
+    may_grow = may_grow || input->shape() != first->shape();
+  }
+  if (!may_grow && op_.formula) return false;
+  const auto is_large = [](const experimental::TensorSpec& spec) {
+    return std::accumulate(spec.shape.begin(), spec.shape.end(), 1.0, std::multiplies<double>()) >=
+           kLongCallElements;
+  };
+  return std::ranges::any_of(infer(), is_large);
 }
 
 nb::object OperatorCall::result(std::size_t index) {
-  if (given_outputs_[index]) return nb::borrow(given_outputs_[index]);
+  if (given_outputs_[index]) return given_outputs_[index];
   return to_object(std::move(outputs_[index]));
 }
 
 nb::object OperatorCall::run() {
+  if (framework_ && op_.aliasing != Aliasing::updates) make_outputs_in_framework();
   {
     std::optional<nb::gil_scoped_release> unlocked;
-    if (is_long()) unlocked.emplace();
+    if (framework_ || is_long()) unlocked.emplace();
     experimental::dispatch(op_, inputs_, std::span(outputs_).first(op_.outputs.size()),
                            {.options = options_.get(), .contract = contract_});
   }
+  // That library may go on to read an output, or to reuse an input's memory.
+  if (side_stream_) experimental::order_streams(outputs_[0].device(), nullptr, side_stream_);
   std::size_t count = op_.outputs.size();
   while (!outputs_[count - 1].defined()) --count;
   if (count == 1) return result(0);

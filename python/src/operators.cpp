@@ -1,47 +1,16 @@
 // Makes a Python function of each operator record.
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
-
 #include <algorithm>
-#include <functional>
 #include <new>
 
 #include "formula.hpp"
 #include "operator_call.hpp"
+#include "records.hpp"
 #include "stoker/experimental/table.hpp"
 
 namespace stoker::python {
 namespace {
 
-using experimental::Input;
 using experimental::Operator;
-using experimental::Parameter;
-
-struct ToPython {
-  nb::object operator()(std::monostate) const { return nb::none(); }
-  nb::object operator()(const experimental::Integers& list) const {
-    return nb::tuple(nb::cast(list));
-  }
-  nb::object operator()(const auto& value) const { return nb::cast(value); }
-};
-
-/// As in "softmax(x, *, dim=-1, out=None, contract=None)".
-std::string signature_of(const Operator& op) {
-  std::string text = op.name + "(";
-  for (auto input = op.inputs.begin(); input != op.inputs.end(); ++input) {
-    // Python allows no default before a required input. There, `None` must be given.
-    const bool has_default = std::all_of(input, op.inputs.end(), std::mem_fn(&Input::optional));
-    text += input->name + (has_default ? "=None, " : ", ");
-  }
-  text += op.variadic ? "*more, " : "*, ";
-  for (const Parameter& parameter : op.parameters) {
-    if (std::ranges::count(op.inputs, parameter.name, &Input::name) > 0) continue;
-    const experimental::Value initial = parameter.get(op.make_options(nullptr).get());
-    text += parameter.name + "=" + nb::repr(std::visit(ToPython{}, initial)).c_str() + ", ";
-  }
-  if (op.aliasing != experimental::Aliasing::updates) text += "out=None, ";
-  return text + "contract=None)";
-}
 
 /// `self` is a capsule of the record. nanobind's own dispatch would first gather the arguments
 /// into a tuple and a dict, which costs as much as a small kernel.
@@ -66,8 +35,8 @@ PyObject* call_operator(PyObject* self, PyObject* const* values, Py_ssize_t posi
 }
 
 nb::object make_function(const Operator& op) {
-  // Python keeps pointers to both, for as long as the process. It reads the signature up to "--".
-  const auto* manual = new std::string(signature_of(op) + "\n--\n\n" + op.summary);
+  // Python keeps pointers to both, for as long as the process.
+  const auto* manual = new std::string(manual_of(op));
   // The flags tell Python the real type. A cast through this one draws no warning.
   const auto untyped = reinterpret_cast<void (*)()>(&call_operator);
   auto* definition = new PyMethodDef{op.name.c_str(), reinterpret_cast<PyCFunction>(untyped),

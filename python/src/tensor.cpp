@@ -1,18 +1,15 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include "binding.hpp"
+#include "dlpack.hpp"
 #include "stoker/packed_weight.hpp"
 
 namespace stoker::python {
 namespace {
 
 using namespace nb::literals;
-
-/// DLPack's names for CUDA's default stream, and for "do not wait".
-constexpr std::int64_t kDefaultStream = 1;
-constexpr std::int64_t kNoStream = -1;
 
 nb::handle tensor_type() {
   static const nb::handle type = nb::type<TensorObject>();
@@ -33,17 +30,7 @@ nb::object to_numpy(const TensorObject& self) {
            "; convert first, with stoker.ops.cast(tensor, to=\"f32\")");
   }
   // By the buffer protocol, since older NumPy makes whatever DLPack gives it read-only.
-  return nb::module_::import_("numpy").attr("asarray")(export_tensor(move_to(self, "cpu")));
-}
-
-nb::object to_capsule(const TensorObject& self, std::optional<std::int64_t> stream,
-                      const nb::kwargs& others) {
-  // A consumer that works on another stream than ours must not start before we have finished.
-  if (stream && *stream != kDefaultStream && *stream != kNoStream) {
-    const nb::gil_scoped_release unlocked;
-    self.tensor.device().synchronize();
-  }
-  return export_tensor(self).attr("__dlpack__")(**others);
+  return nb::module_::import_("numpy").attr("asarray")(to_buffer(move_to(self, "cpu")));
 }
 
 /// Gives `type` the shape, dtype and device of what `subject` finds in it, and a `repr` of them.
@@ -104,10 +91,9 @@ void bind_exchange(nb::class_<TensorObject>& type) {
            [](const TensorObject& self, const nb::args& dtype, const nb::kwargs& options) {
              return to_numpy(self).attr("__array__")(*dtype, **options);
            })
-      .def("__dlpack__", to_capsule, nb::kw_only(), "stream"_a = nb::none(), "others"_a)
-      .def("__dlpack_device__", [](const TensorObject& self) {
-        return export_tensor(self).attr("__dlpack_device__")();
-      });
+      .def("__dlpack__", to_capsule, nb::kw_only(), "stream"_a = nb::none(),
+           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__", dlpack_device);
 }
 
 PackedWeight pack_weight(nb::handle weight, std::optional<std::string_view> format) {
@@ -171,7 +157,7 @@ void bind_tensor(nb::module_& module) {
       "In elements.");
   bind_views(type);
   bind_exchange(type);
-  module.def("from_dlpack", import_tensor, "x"_a,
+  module.def("from_dlpack", nb::overload_cast<nb::handle>(import_tensor), "x"_a,
              "A tensor over the memory of a NumPy array, a PyTorch tensor or the like.");
   bind_packed_weight(module);
 }

@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -128,6 +129,30 @@ def test_calls_from_many_threads():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(double, range(16))) == [{2 * fill} for fill in range(16)]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: ops.exp(x.broadcast_to([1024, 1024])),
+        lambda x: ops.add(x, x.transpose(0, 1)),
+        lambda x: ops.pad(x, pads=[(0, 1024), (0, 0)], mode="constant"),
+    ],
+    ids=["large input", "broadcast", "large by an option"],
+)
+def test_other_threads_run_during_a_long_call(call):
+    """With no switches by the clock, another thread can run only if the call lets go of the GIL."""
+    x, go, ran = stoker.tensor(np.ones((1, 1024))), threading.Event(), []
+    other = threading.Thread(target=lambda: ran.append(go.wait()))
+    other.start()
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        go.set()
+        assert any(call(x) and ran for _ in range(2000))
+    finally:
+        sys.setswitchinterval(usual)
+        other.join()
 
 
 def test_a_plan_follows_its_tensors(device):

@@ -129,7 +129,7 @@ def test_a_missing_device_is_an_error():
 def test_vulkan_memory_is_copied_out_and_never_shared(device):
     tensor = stoker.tensor(X, device=device)
     np.testing.assert_array_equal(tensor.numpy(), X)
-    with pytest.raises(stoker.Error, match="move it to the CPU first"):
+    with pytest.raises(BufferError, match="move it to the CPU first"):
         torch.from_dlpack(tensor)
 
 
