@@ -1,5 +1,7 @@
 """Helpers for holding Stoker's operators to PyTorch's."""
 
+import os
+
 import torch
 
 import stoker
@@ -17,6 +19,10 @@ DTYPES = FLOATS | INTEGERS | {"f8e4m3": torch.float8_e4m3fn, "bool": torch.bool}
 
 # The documented bound of a standard kernel, as a share of |exact| + 2 RMS of the output.
 TOLERANCES = {"f64": 1e-11, "f32": 2e-5, "f16": 2e-3, "bf16": 1.2e-2}
+
+IS_FULL = bool(os.environ.get("STOKER_FULL_TESTS"))
+# For torch.compile. Inductor takes seconds over each graph's C++.
+COMPILER = "inductor" if IS_FULL else "aot_eager"
 
 
 def normal(*shape, dtype="f32", seed=0):
