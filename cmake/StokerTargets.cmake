@@ -73,7 +73,8 @@ function(stoker_library target)
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${arg_ALIAS})
   stoker_configure(${target} ${CMAKE_INSTALL_LIBDIR})
 
-  target_compile_features(${target} PUBLIC cxx_std_20)
+  # A user's project may be in C alone.
+  target_compile_features(${target} INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
   target_include_directories(${target}
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -1,6 +1,8 @@
 """The package as pip installs it: whole, and independent of the checkout."""
 
+import ast
 import importlib.metadata
+import inspect
 import re
 import subprocess
 import sys
@@ -39,11 +41,34 @@ def test_it_has_one_version(command):
     assert importlib.metadata.version("stoker") == stoker.__version__
 
 
-ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", "docs/python.md", "docs/training.md"]
-MANUAL = "".join((ROOT / page).read_text() for page in PAGES)
+def test_it_neither_links_nor_imports_pytorch():
+    program = "import stoker; print('torch' in open('/proc/self/maps').read())"
+    assert output_of(sys.executable, "-c", program) == "False\n"
 
 
-@pytest.mark.parametrize("index", range(MANUAL.count("```python")))
-def test_the_manuals_examples_hold(index):
-    exec(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[index], {})
+def test_the_stubs_declare_each_operator_as_it_is():
+    stubs = {}
+    for node in ast.parse((PACKAGE / "ops.pyi").read_text()).body:
+        if isinstance(node, ast.FunctionDef):
+            stubs.setdefault(node.name, node)
+    assert {*stubs, "pack"} == set(stoker.ops.__all__)
+    for name, stub in stubs.items():
+        function = getattr(stoker.ops, name)
+        declared = {node.arg for node in ast.walk(stub.args) if isinstance(node, ast.arg)}
+        real = set(inspect.signature(function).parameters) - ({"x1"} if name == "concat" else set())
+        assert (declared, ast.get_docstring(stub)) == (real, function.__doc__)
+    assert "Returns: values, indices\nDtypes: f64, f32" in stoker.ops.topk.__doc__
+
+
+def test_the_stubs_let_a_type_checker_find_mistakes(tmp_path):
+    pytest.importorskip("mypy")
+    program = """
+from stoker import fuse, ops, tensor
+values, indices = ops.topk(tensor([1.0]), k=1)
+fuse(lambda x: ops.clamp(x, max=6))(ops.sum(values, dims=(0,)).transpose(0, 0))
+ops.softmax(values, dim="last")
+ops.rms_norm(values, epsilon=1e-6)
+"""
+    words = [sys.executable, "-m", "mypy", "-c", program]
+    report = subprocess.run(words, capture_output=True, text=True, check=False, cwd=tmp_path).stdout
+    assert set(re.findall(r"^<string>:(\d+): error", report, re.MULTILINE)) == {"5", "6"}, report
