@@ -248,12 +248,15 @@ void add_library_rows(Table& table, const char* op) {
 
 }  // namespace
 
-Matvec float_matvec(const Call& call) {
+Matvec float_matvec(const Call& call, bool x_is_staged) {
   const MatmulCall p(call);
   const Matrix b = matrix_of(p.b);
   const auto size = static_cast<int>(size_of(p.b.dtype()));
   const bool packed = experimental::packing_of(p.b).has_value();
-  return {{text("FloatProduct<{}, {}, {}>", p.a.dtype(), p.b.dtype(), packed), 0, false, 8 * size},
+  const auto x_bytes = static_cast<Index>(p.k * size_of(p.a.dtype()));
+  const bool stages = !x_is_staged && x_bytes <= 48 << 10;
+  return {{text("FloatProduct<{}, {}, {}, {}>", p.a.dtype(), p.b.dtype(), packed, stages),
+           stages ? x_bytes : 0, false, 8 * size},
           {.weights = {b.data, p.n, p.k / 8, b.column_stride * size},
            .bias = scalars_of(p.bias),
            .tokens = p.a.numel() / p.k}};

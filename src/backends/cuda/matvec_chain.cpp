@@ -99,7 +99,8 @@ std::string add_rope(const gpu::MatvecChain& chain, MatvecChainArguments& args) 
 void run(std::span<const Call> calls) {
   const gpu::MatvecChain chain(calls);
   const Call& call = *chain.product;
-  const Matvec matvec = call.op->name == "matmul_quant" ? quant_matvec(call) : float_matvec(call);
+  const Matvec matvec = call.op->name == "matmul_quant" ? quant_matvec(call)
+                                                        : float_matvec(call, chain.norm != nullptr);
   MatvecChainArguments args{.product = matvec.args, .fault = device_of(call).fault()};
   args.product.x = call.input(0).data();
   args.product.out = call.output().data();

@@ -64,6 +64,11 @@ void launch_matvec(const Call& call, const MatvecPlan& plan, MatvecArguments arg
   while (!fits(call, plan, together)) together /= 2;
 
   auto [rows, steps, grid] = MatvecShape(call, plan, args.weights, together);
+  // Rather than leave half of the warps idle, each takes one row and holds more of it.
+  if (together == 1 && rows == 2 && args.weights.rows <= grid.blocks * grid.threads / 32) {
+    rows = 1;
+    if (args.weights.groups > Index{32} * steps) steps *= 2;
+  }
   const Program kernel =
       program("matvec.cu", "matvec", plan.product, out.dtype(), together, rows, steps);
 

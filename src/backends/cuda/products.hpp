@@ -47,7 +47,7 @@ struct Matvec {
   MatvecPlan plan;
   MatvecArguments args;
 };
-Matvec float_matvec(const Call& call);
+Matvec float_matvec(const Call& call, bool x_is_staged = false);
 Matvec quant_matvec(const Call& call);
 
 }  // namespace stoker::cuda

@@ -60,7 +60,15 @@ template <class T, int kCount>
 Vector<Wide<T>, kCount> widen(const Vector<T, kCount>& values) {
   Vector<Wide<T>, kCount> wide;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) wide[i] = widen(values[i]);
+  for (int i = 0; i < kCount; ++i) {
+    if constexpr (kSame<T, bf16> && kCount % 2 == 0) {
+      // One instruction each, where taking the halves apart first makes it two.
+      const u32 pair = bit_cast<Vector<u32, kCount / 2>>(values)[i / 2];
+      wide[i] = __uint_as_float(i % 2 == 0 ? pair << 16 : pair & 0xffff0000);
+    } else {
+      wide[i] = widen(values[i]);
+    }
+  }
   return wide;
 }
 

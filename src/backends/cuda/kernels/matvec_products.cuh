@@ -5,8 +5,9 @@
 
 namespace stoker::cuda {
 
-/// Float weights, 8 to a group, against x as it lies.
-template <class X, class Weight, bool kIsPacked>
+/// Float weights, 8 to a group, against x as it is. With `kStages` that is first copied to shared
+/// memory, where its reads do not queue behind those of the weights.
+template <class X, class Weight, bool kIsPacked, bool kStages>
 class FloatProduct {
  public:
   static constexpr bool kPacked = kIsPacked;
@@ -25,8 +26,9 @@ class FloatProduct {
     return loaded;
   }
 
-  void prepare(const void* x, Index first_token, int /*tokens*/) {
+  void prepare(const void* x, Index first_token, int tokens) {
     x_ = typed<X>(x, first_token * args_.weights.groups * 8);
+    if constexpr (kStages) x_ = staged(x_, tokens * int(args_.weights.groups) * sizeof(X) / 2);
   }
 
   Activations activations(int token, int group) const {
@@ -41,6 +43,25 @@ class FloatProduct {
   }
 
  private:
+  static const X* staged(const X* x, int count) {
+    using Unit = Vector<u32, 4>;
+    extern __shared__ Unit shared[];
+    constexpr int kInFlight = 4;
+    for (int first = threadIdx.x; first < count; first += kInFlight * blockDim.x) {
+      Unit units[kInFlight];
+#pragma unroll
+      for (int n = 0; n < kInFlight; ++n) {
+        if (first + n * blockDim.x < count) units[n] = *typed<Unit>(x, first + n * blockDim.x);
+      }
+#pragma unroll
+      for (int n = 0; n < kInFlight; ++n) {
+        if (first + n * blockDim.x < count) shared[first + n * blockDim.x] = units[n];
+      }
+    }
+    __syncthreads();
+    return typed<X>(shared);
+  }
+
   const MatvecArguments& args_;
   const X* x_ = nullptr;
 };
