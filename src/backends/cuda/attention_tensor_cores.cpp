@@ -113,7 +113,8 @@ class GroupTiling {
         a_(call),
         gpu_(device_of(call).gpu()),
         segmented_(segmented),
-        tiles_{padded(a_.depth, 16), padded(a_.value_depth, 64), is_half(a_.q.dtype()) ? 1 : 2},
+        tiles_{padded(a_.depth, 16), padded(a_.value_depth, 64), is_half(a_.q.dtype()) ? 1 : 2,
+               segmented || !is_half(a_.q.dtype())},
         group_(std::gcd(a_.heads / a_.kv_heads, Index{tiles_.rows()})),
         tiles_of_pack_(ceil_div(a_.queries * group_, Index{tiles_.rows()})),
         blocks_(std::clamp<Index>(a_.batch * a_.heads / group_ * tiles_of_pack_, 1,
@@ -128,9 +129,6 @@ class GroupTiling {
       return "the queries are empty, broadcast or reversed";
     if (packed_rows(a_) <= most_decoded_rows(segmented_)) {
       return "so few queries end sooner on single warps";
-    }
-    if (segmented_ && tiles_.keys() != AttentionTiles::kDecodeKeys) {
-      return "its bits are not those of a decode";
     }
     return tensor_cores_support(call_);
   }
@@ -159,8 +157,8 @@ class GroupTiling {
     }
     launch(
         call_,
-        program("attention_wgmma.cu", "attention_wgmma", a_.q.dtype(), a_.k.dtype(), tiles_.depth,
-                tiles_.value_depth, a_.is_paged(), mask_type(a_)),
+        program("attention_wgmma.cu", "attention_wgmma", a_.q.dtype(), a_.k.dtype(),
+                tiles_.is_exact, tiles_.depth, tiles_.value_depth, a_.is_paged(), mask_type(a_)),
         {blocks_, 384, static_cast<int>(splits_), static_cast<std::size_t>(tiles_.shared_bytes())},
         arguments);
   }

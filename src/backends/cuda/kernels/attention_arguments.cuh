@@ -131,10 +131,10 @@ struct AttentionTiles {
 /// product.
 struct GroupTiles {
   [[nodiscard]] constexpr int rows() const { return 128 / terms; }
-  [[nodiscard]] constexpr int keys() const { return 128 / terms; }
+  [[nodiscard]] constexpr int keys() const { return is_exact ? AttentionTiles::kDecodeKeys : 128; }
   /// Only then is shared memory short.
   [[nodiscard]] constexpr bool is_large() const {
-    return terms == 1 && (depth > 64 || value_depth > 64);
+    return !is_exact && (depth > 64 || value_depth > 64);
   }
   [[nodiscard]] constexpr int query_slots() const { return is_large() ? 1 : 2; }
   [[nodiscard]] constexpr int key_slots() const { return is_large() ? 2 : 4; }
@@ -152,6 +152,7 @@ struct GroupTiles {
   int depth;
   int value_depth;
   int terms;
+  bool is_exact;  ///< Its bits are attention_decode.cu's. Two terms leave room for no more keys.
 };
 
 /// For attention_backward_wgmma.cu. Its lines are the queries of one head, or keys.

@@ -7,14 +7,15 @@
 namespace stoker::cuda {
 
 /// What the warpgroups share.
-template <class Query, class Cache, int kPaddedDepth, int kPaddedValueDepth, bool kInPages>
+template <class Query, class Cache, bool kExact, int kPaddedDepth, int kPaddedValueDepth,
+          bool kInPages>
 struct AttentionPipeline {
   using Q = Query;
   using Half = Cache;
   static constexpr int kDepth = kPaddedDepth;
   static constexpr int kValueDepth = kPaddedValueDepth;
   static constexpr bool kPaged = kInPages;
-  static constexpr GroupTiles kTiles{kDepth, kValueDepth, kTermsOf<Q>};
+  static constexpr GroupTiles kTiles{kDepth, kValueDepth, kTermsOf<Q>, kExact};
   static constexpr int kRows = kTiles.rows();
   static constexpr int kKeys = kTiles.keys();
   static constexpr int kCopiers = 128;

@@ -27,6 +27,17 @@ struct WarpOperands {
     return row < rows ? first + offset : nullptr;
   }
 
+  /// attention_decode.cu does the same arithmetic, to the bit: change both or neither.
+  void weigh_exactly(const AttentionArguments& args, float (&x)[Pipeline::kKeys / 2], int base) {
+    softmax.score(args, x, base);
+#pragma unroll
+    for (int half = 0; half < kRowsInLane; ++half)
+      softmax.raise_origin(half, softmax.highest(x, half));
+    softmax.exponentiate(x);
+#pragma unroll
+    for (int half = 0; half < kRowsInLane; ++half) softmax.add_to_total(x, half, totals[half]);
+  }
+
   Vector<u32, 4> queries[Pipeline::kDepth / 16];
   Vector<u32, 4> weights[Pipeline::kKeys / 16] = {};
   float scores[Pipeline::kKeys / 2];
@@ -51,10 +62,15 @@ struct HalfRows : WarpOperands<Pipeline, Mask> {
                                offset_in_panels<kRows>(0, step / 4 * 8));
     }
     this->softmax.set_gain(0, args.scale);
+    this->softmax.set_gain(1, args.scale);
   }
 
   void weigh(const AttentionArguments& args, int base) {
-    this->softmax.weigh_quickly(args, this->scores, base, this->totals);
+    if constexpr (Pipeline::kTiles.is_exact) {
+      this->weigh_exactly(args, this->scores, base);
+    } else {
+      this->softmax.weigh_quickly(args, this->scores, base, this->totals);
+    }
   }
 
   /// Once the last weights have been used.
@@ -78,14 +94,14 @@ struct HalfRows : WarpOperands<Pipeline, Mask> {
     }
 #pragma unroll
     for (int d = 0; d < Pipeline::kValueDepth; d += 64) {
-      write_panel<Half>(staging + this->first_row() * 128, lines, d, args.value_depth,
-                        [&](int e) { return this->products[d / 2 + e] * shares[half_of(e)]; });
+      write_panel<Half>(staging + this->first_row() * 128, lines, d, args.value_depth, [&](int e) {
+        return fmaf(this->products[d / 2 + e], shares[half_of(e)], 0);
+      });
     }
   }
 };
 
 /// Eight rows of f32. A left operand holds their first terms above their second ones.
-/// attention_decode.cu does the same arithmetic, to the bit: change both or neither.
 template <class Pipeline, class Mask>
 struct SplitRows : WarpOperands<Pipeline, Mask> {
   using Half = Pipeline::Half;
@@ -118,10 +134,7 @@ struct SplitRows : WarpOperands<Pipeline, Mask> {
     for (int e = 0; e < Pipeline::kKeys / 2; ++e) {
       if (half_of(e) == 0) x[e] = this->scores[e] + this->scores[e + 2];
     }
-    this->softmax.score(args, x, base);
-    this->softmax.raise_origin(0, this->softmax.highest(x, 0));
-    this->softmax.exponentiate(x);
-    this->softmax.add_to_total(x, 0, this->totals[0]);
+    this->weigh_exactly(args, x, base);
 #pragma unroll
     for (int e = 0; e < Pipeline::kKeys / 2; ++e) {
       if (half_of(e) == 0) this->scores[e] = x[e];

@@ -169,9 +169,9 @@ class WarpgroupAttention {
   Rows rows_;
 };
 
-template <class Q, class Half, int kDepth, int kValueDepth, bool kPaged, class Mask>
+template <class Q, class Half, bool kExact, int kDepth, int kValueDepth, bool kPaged, class Mask>
 void attention_wgmma(const MappedAttentionArguments& args) {
-  using Pipeline = AttentionPipeline<Q, Half, kDepth, kValueDepth, kPaged>;
+  using Pipeline = AttentionPipeline<Q, Half, kExact, kDepth, kValueDepth, kPaged>;
   __shared__ Pipeline pipeline;
   extern __shared__ Vector<char, 16> shared[];
   char* memory = shared->items + -shared_address(shared) % 1024;
