@@ -60,7 +60,13 @@ class CpuDevice final : public experimental::DeviceInterface {
   std::function<void()> lower(std::span<const Launch> launches) override {
     return [launches] {
       const TeamLease lease;
-      for (const Launch& launch : launches) launch.kernel->run(*launch.call);
+      for (const auto& [kernel, call] : launches) {
+        try {
+          kernel->run(*call);
+        } catch (const Error& error) {
+          fail(error.code(), "{}: {}", kernel->op, error.what());
+        }
+      }
     };
   }
 };

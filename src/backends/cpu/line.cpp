@@ -159,6 +159,7 @@ void convert_wide(const Line& from, const Line& to, std::int64_t count) {
 }  // namespace
 
 void convert(const Line& from, const Line& to, std::int64_t count, bool saturate) {
+  if (count == 0) return;  // An empty tensor has no address, which memmove does not take.
   if (from.dtype == to.dtype) {
     move_bits(from, to, count);
   } else if (is_narrow_float(from.dtype) || is_narrow_float(to.dtype)) {
