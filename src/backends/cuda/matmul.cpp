@@ -253,7 +253,7 @@ Matvec float_matvec(const Call& call, bool x_is_staged) {
   const Matrix b = matrix_of(p.b);
   const auto size = static_cast<int>(size_of(p.b.dtype()));
   const bool packed = experimental::packing_of(p.b).has_value();
-  const auto x_bytes = static_cast<Index>(p.k * size_of(p.a.dtype()));
+  const Index x_bytes = p.k * static_cast<Index>(size_of(p.a.dtype()));
   const bool stages = !x_is_staged && x_bytes <= 48 << 10;
   return {{text("FloatProduct<{}, {}, {}, {}>", p.a.dtype(), p.b.dtype(), packed, stages),
            stages ? x_bytes : 0, false, 8 * size},
