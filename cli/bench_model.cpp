@@ -20,7 +20,10 @@ using Rates = std::vector<double>;
 /// With a cache that is no larger than the tests need, and of 16 bits unless the flags say else.
 Model load_for_timing(const BenchModelFlags& flags) {
   ModelFlags settings = flags.model;
-  if (!settings.context) settings.context = std::max(flags.prompt, flags.generate);
+  if (!settings.context) {
+    settings.context =
+        flags.sequences ? flags.prompt + flags.generate : std::max(flags.prompt, flags.generate);
+  }
   if (!settings.kv_dtype) {
     // A model chooses the half type that suits its weights, but f32 weights choose f32.
     if (settings.dtype != "f32") {
@@ -70,6 +73,45 @@ Rates measure(Model& model, std::int64_t count, std::int64_t step, int repetitio
   return rates;
 }
 
+/// The tokens a second of all sequences, from when the last prompt is in.
+double joint_rate(std::span<const Generation> results) {
+  double prompts_in = 0;  // Seconds from the start, and so is `end`.
+  double end = 0;
+  std::size_t tokens = 0;
+  for (const Generation& result : results) {
+    prompts_in += result.prefill_seconds;
+    end = std::max(end, prompts_in + result.decode_seconds);
+    tokens += result.tokens.size() - 1;
+  }
+  if (tokens == 0)
+    throw std::runtime_error(
+        "every sequence ended with its first token, which leaves nothing to time");
+  return static_cast<double>(tokens) / (end - prompts_in);
+}
+
+/// Continues a list of prompts over a paged cache, choosing each token on the way.
+std::vector<Generation> generate_together(Model& model, const BenchModelFlags& flags) {
+  const std::vector<Token> tokens = random_tokens(model, *flags.sequences * flags.prompt);
+  std::vector<std::vector<Token>> prompts;
+  for (auto first = tokens.begin(); first != tokens.end(); first += flags.prompt) {
+    prompts.emplace_back(first, first + flags.prompt);
+  }
+  // A prompt itself gives the first token.
+  return model.generate(prompts, {.max_tokens = flags.generate + 1});
+}
+
+Rates measure_together(Model& model, const BenchModelFlags& flags) {
+  const std::string caption = fmt::format("timing {} sequences", *flags.sequences);
+  ProgressBar bar;
+  generate_together(model, flags);
+  Rates rates;
+  for (int done = 0; done < flags.repetitions; ++done) {
+    bar.update(done, flags.repetitions, caption);
+    rates.push_back(joint_rate(generate_together(model, flags)));
+  }
+  return rates;
+}
+
 /// The most memory that the process has had resident. Unlike `getrusage`, this leaves out what
 /// the process that started it had.
 std::int64_t peak_host_bytes() {
@@ -90,6 +132,7 @@ Json to_json(const BenchModelFlags& flags, const Model& model, const Rates& pref
   report["kv_dtype"] = to_string(info.kv_dtype);
   report["prompt"] = flags.prompt;
   report["generate"] = flags.generate;
+  report["sequences"] = flags.sequences.value_or(1);
   report["prefill_tokens_per_s"] = prefill.empty() ? Json() : Json(median(prefill));
   report["decode_tokens_per_s"] = decode.empty() ? Json() : Json(median(decode));
   report["prefill_samples"] = prefill;
@@ -114,7 +157,8 @@ void print_text(const BenchModelFlags& flags, const Model& model, const Rates& p
   };
   const auto size = [](std::int64_t bytes) { return format_bytes(static_cast<double>(bytes)); };
   add_rates("pp", flags.prompt, prefill);
-  add_rates("tg", flags.generate, decode);
+  add_rates(flags.sequences ? fmt::format("{} x tg", *flags.sequences) : "tg", flags.generate,
+            decode);
   table.push_back({"weights", fmt::format("{}, {}", size(info.weight_bytes), info.dtype)});
   table.push_back(
       {"cache", fmt::format("{}, {}", size(info.cache_bytes), to_string(info.kv_dtype))});
@@ -128,9 +172,13 @@ void bench_model(const BenchModelFlags& flags, Output output) {
   if (flags.prompt == 0 && flags.generate == 0) {
     throw UsageError("--prompt and --generate are both 0, which leaves nothing to time");
   }
+  if (flags.sequences && (flags.prompt == 0 || flags.generate == 0)) {
+    throw UsageError("--sequences needs both --prompt and --generate above 0");
+  }
   Model model = load_for_timing(flags);
   const Rates prefill = measure(model, flags.prompt, flags.prompt, flags.repetitions);
-  const Rates decode = measure(model, flags.generate, 1, flags.repetitions);
+  const Rates decode = flags.sequences ? measure_together(model, flags)
+                                       : measure(model, flags.generate, 1, flags.repetitions);
 
   if (output == Output::json) {
     print_json(to_json(flags, model, prefill, decode));
@@ -140,6 +188,10 @@ void bench_model(const BenchModelFlags& flags, Output output) {
   if (!flags.trace) return;
   // Last, so that measuring the ceilings does not count towards the peak memory.
   write_trace(*flags.trace, model.device(), [&] {
+    if (flags.sequences) {
+      generate_together(model, flags);
+      return;
+    }
     feed_in_steps(model, random_tokens(model, flags.prompt),
                   static_cast<std::size_t>(flags.prompt));
     feed_in_steps(model, random_tokens(model, flags.generate), 1);

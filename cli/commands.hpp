@@ -92,6 +92,7 @@ struct BenchModelFlags {
   ModelFlags model;
   std::int64_t prompt = 512;
   std::int64_t generate = 128;
+  std::optional<std::int64_t> sequences;
   int repetitions = 5;
   std::optional<std::string> trace;
 };

@@ -239,6 +239,8 @@ void add_flags(CLI::App& command, BenchModelFlags& flags) {
              "Tokens in the prompt; 0 leaves prefill out");
   add_number(command, "--generate", flags.generate, number_in<std::int64_t>(0),
              "Tokens to decode, from an empty cache; 0 leaves decode out");
+  add_number(command, "--sequences", flags.sequences, number_in<std::int64_t>(1, 64),
+             "Decode this many together instead, each after a prompt of its own");
   add_number(command, "--repetitions", flags.repetitions, number_in(1),
              "Timings of each, of which the median is reported");
   add_trace_flag(command, flags.trace);

@@ -48,6 +48,8 @@ def test_help(command, words):
         ("verify add --threads -2", "--threads"),
         ("bench ops softmax --dtype bool", "no benchmark"),
         ("bench model model --prompt 0 --generate 0", "nothing to time"),
+        ("bench model model --sequences 2 --prompt 0", "--prompt"),
+        ("bench model model --sequences 65", "--sequences"),
     ],
 )
 def test_wrong_usage_exits_with_2(command, words, cause):
@@ -113,6 +115,11 @@ def test_bench_model(command, device, random_gguf):
     text = command(*words, "--generate=0").stdout
     assert "pp16" in text
     assert "tg0" not in text
+
+    together = command.json(*words, "--generate=2", "--sequences=2")
+    assert together["sequences"] == 2
+    assert len(together["decode_samples"]) == 3
+    assert min(together["decode_samples"]) > 0
 
 
 def test_run_streams_an_answer_and_ends_with_its_speed(command, device):
