@@ -52,10 +52,11 @@ std::shared_ptr<experimental::DeviceInterface> open(const DeviceInfo& info, Devi
 }
 
 void add_kernels(experimental::Table& table) {
-  for (const auto add : {add_elementwise_rows, add_movement_rows, add_sweep_rows, add_training_rows,
-                         add_rope_rows, add_lookup_rows, add_matmul_rows, add_conv_rows,
-                         add_conv_scan_backward_rows, add_quant_matmul_rows, add_attention_rows,
-                         add_attention_backward_rows, add_sampling_rows, add_state_space_rows}) {
+  for (const auto add :
+       {add_elementwise_rows, add_movement_rows, add_sweep_rows, add_training_rows, add_rope_rows,
+        add_lookup_rows, add_matmul_rows, add_conv_rows, add_conv_scan_backward_rows,
+        add_quant_matmul_rows, add_staged_matmul_rows, add_attention_rows,
+        add_attention_backward_rows, add_sampling_rows, add_state_space_rows}) {
     add(table);
   }
 }

@@ -85,7 +85,7 @@ void CudaDevice::synchronize() {
 }
 
 std::size_t CudaDevice::packed_bytes(const Tensor& weight, std::optional<Format> format) const {
-  return gpu::packed_size(weight, format);
+  return packed_weight_bytes(weight, format);
 }
 
 void CudaDevice::pack(const Tensor& weight, std::optional<Format> format, void* address) {

@@ -1,10 +1,18 @@
 #include "backends/cuda/packing.hpp"
 
 #include "backends/cuda/elementwise.hpp"
+#include "backends/cuda/kernels/planes.cuh"
 #include "backends/gpu/nf4.hpp"
+#include "ops/quant.hpp"
 #include "stoker/ops/movement.hpp"
 
 namespace stoker::cuda {
+
+std::size_t packed_weight_bytes(const Tensor& weight, std::optional<Format> format) {
+  if (!format || format == Format::nf4) return byte_count(weight);
+  const gpu::QuantRows plain(weight, *format);
+  return plain.rows * pitches_before(ops::layout_of(*format), Plane::kKinds, plain.groups);
+}
 
 void pack_weight(const Call& call, const Tensor& weight, std::optional<Format> format,
                  void* address) {

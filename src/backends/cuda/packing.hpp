@@ -8,6 +8,7 @@
 
 namespace stoker::cuda {
 
+std::size_t packed_weight_bytes(const Tensor& weight, std::optional<Format> format);
 void pack_weight(const Call& call, const Tensor& weight, std::optional<Format> format,
                  void* address);
 

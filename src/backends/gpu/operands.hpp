@@ -2,7 +2,7 @@
 //
 // Packed floats are [N, K], dense. Packed blocks are cut into groups of 32 weights, and each field
 // of a group has a plane of its own: the codes' top bits, their further bits, the blocks' headers,
-// and the groups' steps. NF4 stays as it is.
+// and the groups' steps. CUDA pads a plane's rows to 16 bytes. NF4 stays as it is.
 #pragma once
 
 #include <cstddef>

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/common.cuh"
-#include "ops/quant/formats.hpp"
+#include "backends/cuda/kernels/planes.cuh"
 #include "ops/quant/nf4.hpp"
 
 namespace stoker::cuda {
@@ -50,24 +50,44 @@ class Groups {
   /// Group `index + beyond`. If `beyond` is a constant, of whole blocks, it costs no arithmetic.
   Group load(Index row, int index, int beyond = 0) const {
     if constexpr (!kPacked) return gather(row, index + beyond);
-    const Index at = row * matrix_.groups + index;
     Group group;
-    load_words<kTopBits>(top() + kTopBits * at + kTopBits * beyond, group.top);
+    const u32* top = field<Plane::top, u32>(row) + kTopBits * index;
+    spread(load_streaming<kTopBits>(top + kTopBits * beyond), group.top);
     if constexpr (kRestBits > 0) {
-      load_words<kRestBits>(rest() + kRestBits * at + kRestBits * beyond, group.rest);
+      const u32* rest = field<Plane::rest, u32>(row) + kRestBits * index;
+      spread(load_streaming<kRestBits>(rest + kRestBits * beyond), group.rest);
     }
-    group.header = __ldcs(headers() + u64(at) / kPerBlock + beyond / kPerBlock);
-    if constexpr (kHasSteps) group.steps = __ldcs(steps() + at + beyond);
+    group.header =
+        __ldcs(field<Plane::headers, Header>(row) + u32(index) / kPerBlock + beyond / kPerBlock);
+    if constexpr (kHasSteps) group.steps = __ldcs(field<Plane::steps, Steps>(row) + index + beyond);
     return group;
   }
 
-  void store(Index at, const Group& group) const {
+  void store(Index row, int index, const Group& group) const {
 #pragma unroll
-    for (int i = 0; i < kTopBits; ++i) top()[kTopBits * at + i] = group.top[i];
+    for (int i = 0; i < kTopBits; ++i)
+      field<Plane::top, u32>(row)[kTopBits * index + i] = group.top[i];
 #pragma unroll
-    for (int i = 0; i < kRestBits; ++i) rest()[kRestBits * at + i] = group.rest[i];
-    if (at % kPerBlock == 0) headers()[at / kPerBlock] = group.header;
-    if constexpr (kHasSteps) steps()[at] = group.steps;
+    for (int i = 0; i < kRestBits; ++i)
+      field<Plane::rest, u32>(row)[kRestBits * index + i] = group.rest[i];
+    if (index % kPerBlock == 0)
+      field<Plane::headers, Header>(row)[index / kPerBlock] = group.header;
+    if constexpr (kHasSteps) field<Plane::steps, Steps>(row)[index] = group.steps;
+  }
+
+  /// From a copy of part of a row. `locate(kind, offset)` finds a byte of that part in a plane.
+  template <class Locate>
+  static Group load_copy(int index, Locate locate) {
+    Group group;
+    spread(*typed<Vector<u32, kTopBits>>(locate(Plane::top, 4 * kTopBits * index)), group.top);
+    if constexpr (kRestBits > 0) {
+      spread(*typed<Vector<u32, kRestBits>>(locate(Plane::rest, 4 * kRestBits * index)),
+             group.rest);
+    }
+    group.header = *typed<Header>(locate(Plane::headers, u32(index) / kPerBlock * sizeof(Header)));
+    if constexpr (kHasSteps)
+      group.steps = *typed<Steps>(locate(Plane::steps, index * sizeof(Steps)));
+    return group;
   }
 
   /// The bytes of weights 4 * word to 4 * word + 3.
@@ -177,8 +197,7 @@ class Groups {
   }
 
   template <int kWords>
-  static void load_words(const u32* source, Vector<u32, 4>& target) {
-    const auto words = load_streaming<kWords>(source);
+  static void spread(Vector<u32, kWords> words, Vector<u32, 4>& target) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) target[i] = words[i % kWords];
   }
@@ -211,11 +230,15 @@ class Groups {
     return group;
   }
 
-  Index count() const { return matrix_.rows * matrix_.groups; }
-  u32* top() const { return typed<u32>(matrix_.data); }
-  u32* rest() const { return top() + kTopBits * count(); }
-  Header* headers() const { return typed<Header>(top() + kBits * count()); }
-  Steps* steps() const { return typed<Steps>(headers() + u64(count()) / kPerBlock); }
+  /// Where a row begins in a plane.
+  template <int kKind, class T>
+  T* field(Index row) const {
+    constexpr quant::Layout kOwn = kLayout;
+    constexpr Plane kPlane(kOwn, kKind);
+    const u32 groups = matrix_.groups;
+    const u8* plane = typed<u8>(matrix_.data, matrix_.rows * pitches_before(kOwn, kKind, groups));
+    return typed<T>(plane + row * u32(kPlane.pitch(groups)));
+  }
 
   const QuantMatrix& matrix_;
 };

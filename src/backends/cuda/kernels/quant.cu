@@ -28,8 +28,9 @@ void pack(const PackArguments& args) {
   const QuantMatrix packed{args.out, plain.rows, plain.groups, 0};
   await_inputs();
   for (Index i = grid_thread(); i < plain.rows * plain.groups; i += grid_threads()) {
-    Groups<kFormat, true>(packed).store(
-        i, Groups<kFormat, false>(plain).load(i / plain.groups, i % plain.groups));
+    const Index row = i / plain.groups;
+    const int index = i % plain.groups;
+    Groups<kFormat, true>(packed).store(row, index, Groups<kFormat, false>(plain).load(row, index));
   }
 }
 

@@ -1,0 +1,58 @@
+// What the host passes to the kernels that stage a packed weight. Both sides compile this file.
+#pragma once
+
+#include "backends/cuda/kernels/matvec_arguments.cuh"
+#include "backends/cuda/kernels/planes.cuh"
+#include "backends/cuda/kernels/tensor_map.cuh"
+
+namespace stoker::cuda {
+
+/// x comes in panels of this depth, which fills a row of 128 bytes.
+inline constexpr int kPanelDepth = 64;
+/// Weights come in stages of several panels.
+inline constexpr int kHalfStageDepth = 2 * kPanelDepth;
+inline constexpr int kQuantStageDepth = 32 * Plane::kStageGroups;
+/// Of a ring of stages or panels.
+inline constexpr int kMostSlots = 16;
+/// Of a block of matvec_mma.cu, and the rows that each takes.
+inline constexpr int kMatvecWarps = 16;
+inline constexpr int kWarpRows = 16;
+
+/// The depth is cut into slices, each summed from 0, and their sums are added in order.
+enum class Slicing : unsigned char {
+  none,
+  in_turn,        ///< One block takes them all.
+  across_blocks,  ///< Each block takes one, and the last to finish adds them, to the same bits.
+};
+
+/// x in the order in which a quantised weight's decoder meets it.
+struct ArrangeArguments {
+  void* out;
+  const void* x;
+  int tokens;
+  int depth;
+};
+
+/// A weight's maps have a third axis, with which a tile may take half of its rows from further on.
+struct StagedArguments {
+  TensorMap planes[Plane::kKinds] = {};  ///< A weight of halves has one.
+  TensorMap panels = {};                 ///< Of x, if the copy engine brings it.
+  const void* x = nullptr;               ///< Otherwise.
+  void* out = nullptr;                   ///< [tokens, rows]
+  void* partial_sums = nullptr;
+  unsigned* finished = nullptr;  ///< For each tile, how many of its slices.
+  Scalars bias = {};
+  int tokens = 0, rows = 0, depth = 0;
+  int slices = 1;
+  int weight_slots = 0, x_slots = 0;
+  bool out_in_runs = false;  ///< Of four, aligned.
+};
+
+/// For matvec_mma_chain.cu.
+struct StagedChainArguments {
+  StagedArguments product;
+  MatvecChainArguments chain;
+  bool halves_apart;  ///< A pair's rows are 8 apart in a tile, and not neighbours.
+};
+
+}  // namespace stoker::cuda
