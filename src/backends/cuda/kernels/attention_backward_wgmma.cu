@@ -82,13 +82,18 @@ class GroupGradients {
 
   /// The mean of dP is also g times y.
   void multiply_saved_output() {
-    means_[0] = means_[1] = 0;
+    float c[2][4] = {};
 #pragma unroll
     for (int step = 0; step < kWidth / 16; ++step) {
-      const auto g = widen(bit_cast<Vector<Half, 8>>(owned_[1][step]));
-      const auto y = widen(bit_cast<Vector<Half, 8>>(owned_fragment(2, step)));
+      const Fragment y = owned_fragment(2, step);
+      mma<Half>(c[0], owned_[1][step].items, y[0], y[2]);
+      mma<Half>(c[1], owned_[1][step].items, y[1], y[3]);
+    }
+    // One lane of each four holds its row's part of the diagonal.
 #pragma unroll
-      for (int e = 0; e < 8; ++e) means_[half_of(e)] += g[e] * y[e];
+    for (int half = 0; half < 2; ++half) {
+      const float own = lane() / 4 % 2 == 0 ? c[half][2 * half] : c[half][2 * half + 1];
+      means_[half] = lane() % 4 == lane() / 8 ? own : 0;
     }
   }
 
@@ -119,7 +124,6 @@ class GroupGradients {
   }
 
   void start_both_pairs() {
-    pipeline_.met.await_item(step_);
     start_pairs(scores_, 0);
     start_pairs(gradients_, 1);
   }
@@ -184,22 +188,28 @@ class GroupGradients {
   void meet(int base, int steps, int heads, Body body) {
     // Narrow sums leave room to weigh one stage while the last is being added.
     constexpr bool kOverlaps = kWidth == 64 && kSweep == Pipeline::kGradients;
+    pipeline_.met.await_item(step_);
     start_both_pairs();
     if constexpr (kOverlaps) close_products();  // An empty batch, in place of the sums.
 #pragma unroll 1
     for (int head = 0;;) {
+      --steps;
+      if (kOverlaps && steps > 0) pipeline_.met.await_item(step_ + 1);
+      if constexpr (kOverlaps && kOwnsKeys) read_statistics(met_statistics().log_sums);
       await_products<1 + kOverlaps>(scores_);
       if constexpr (!kOverlaps) release_last_stage();
+      if constexpr (!kOverlaps && kOwnsKeys) read_statistics(met_statistics().log_sums);
       body(base);
       if constexpr (kOverlaps) release_last_stage();
       step_ = agreed(step_ + 1);
       if (++head == heads) head = 0, base += kMet;
-      if (--steps == 0) break;
+      if (steps == 0) break;
       if constexpr (kOverlaps) {
         start_both_pairs();
         start_sums<kSweep>();
       } else {
         start_sums<kSweep>();
+        pipeline_.met.await_item(step_);
         await_sums<kSweep>();
         start_both_pairs();
       }
@@ -208,14 +218,14 @@ class GroupGradients {
     await_sums<kSweep>();
   }
 
-  void hide_outside_windows(float (&x)[kPairs], int base, float hidden) const {
+  void hide_outside_windows(float (&x)[kPairs], int base) const {
     if (base >= max(begins_[0], begins_[1]) && base + kMet <= min(ends_[0], ends_[1])) return;
     const int first = base + column_of(0);
 #pragma unroll
     for (int e = 0; e < kPairs; ++e) {
       const bool seen = column_offset(e) >= begins_[half_of(e)] - first &&
                         column_offset(e) < ends_[half_of(e)] - first;
-      x[e] = seen ? x[e] : hidden;
+      x[e] = seen ? x[e] : -infinity();
     }
   }
 
@@ -247,7 +257,7 @@ class GroupGradients {
     float weights[kPairs];
 #pragma unroll
     for (int e = 0; e < kPairs; ++e) weights[e] = __fmul_rn(scores_[e], args_.scale);
-    hide_outside_windows(weights, base, -infinity());
+    hide_outside_windows(weights, base);
 #pragma unroll
     for (int e = 0; e < kPairs; ++e) {
       fresh[half_of(e)].largest = fmaxf(fresh[half_of(e)].largest, weights[e]);
@@ -266,13 +276,16 @@ class GroupGradients {
     parts[1].absorb(fresh[1]);
   }
 
-  /// Of the query of element e.
-  static float statistic(const float* met, const float (&owned)[2], int e) {
-    if constexpr (kOwnsKeys) {
-      return load<4>(met + e / 8 * 16 + lane() % 4 * 4)[e / 4 % 2 * 2 + e % 2];
-    } else {
-      return owned[half_of(e)];
-    }
+  const Statistics& met_statistics() const {
+    return pipeline_.statistics[pipeline_.met.slot(step_)];
+  }
+  void read_statistics(const float* met) {
+#pragma unroll
+    for (int n = 0; n < kMet / 16; ++n) read_[n] = load<4>(met + 16 * n + lane() % 4 * 4);
+  }
+  /// Of the query of element e: what was read last, or else one of `owned`.
+  float statistic(const float (&owned)[2], int e) const {
+    return kOwnsKeys ? read_[e / 8][e / 4 % 2 * 2 + e % 2] : owned[half_of(e)];
   }
 
   /// As halves, or with `kRest` what those leave out.
@@ -285,23 +298,28 @@ class GroupGradients {
     }
   }
 
-  /// The weights are made while dP is.
+  /// The exponentials leave time for other work. That is the rest of dP if the lines are wide, and
+  /// else all that follows them.
   template <bool kRest>
   void differentiate(int base) {
-    const Statistics& met = pipeline_.statistics[pipeline_.met.slot(step_)];
     const float gain = args_.scale * kBitsPerNat;
     float(&weights)[kPairs] = scores_;
 #pragma unroll
-    for (int e = 0; e < kPairs; ++e) {
-      weights[e] = power_of_two(fmaf(scores_[e], gain, -statistic(met.log_sums, log_sums_, e)));
+    for (int e = 0; e < kPairs; ++e) weights[e] = fmaf(scores_[e], gain, -statistic(log_sums_, e));
+    if constexpr (kOwnsKeys && kWidth == 64) read_statistics(met_statistics().means);
+    hide_outside_windows(weights, base);
+    if constexpr (kWidth == 64) await_products<0>(gradients_);
+#pragma unroll
+    for (float& weight : weights) weight = power_of_two(weight);
+    if constexpr (kWidth > 64) {
+      pin(weights);
+      if constexpr (kOwnsKeys) read_statistics(met_statistics().means);
+      await_products<0>(gradients_);
     }
-    hide_outside_windows(weights, base, 0);
-    pin(weights);
-    await_products<0>(gradients_);
     float slopes[kPairs];
 #pragma unroll
     for (int e = 0; e < kPairs; ++e) {
-      slopes[e] = weights[e] * (gradients_[e] - statistic(met.means, means_, e));
+      slopes[e] = weights[e] * (gradients_[e] - statistic(means_, e));
     }
     round<kRest>(factors_[0], slopes);
     if constexpr (kOwnsKeys) round<kRest>(factors_[1], weights);
@@ -343,7 +361,8 @@ class GroupGradients {
   int begins_[2], ends_[2];
   float log_sums_[2];
   float means_[2];
-  Fragment owned_[2][kWidth / 16];  ///< q and g, or k and v.
+  Fragment owned_[2][kWidth / 16];    ///< q and g, or k and v.
+  Vector<float, 4> read_[kMet / 16];  ///< Statistics of the queries that are met.
   float scores_[kPairs];
   float gradients_[kPairs];             ///< dP.
   Fragment factors_[kSums][kMet / 16];  ///< dS, and the weights.

@@ -84,28 +84,47 @@ class RunningSoftmax {
   /// All five in fewer instructions, with roundings that vary and the first row's gain for both.
   void weigh_quickly(const AttentionArguments& args, float (&x)[kScores], int base,
                      float (&totals)[2]) {
-    // A positive gain can wait to join the exponential's own multiplication.
-    float gain = gain_[0];
-    if (kBiased || !(gain > 0)) {
+    // One warp at a time runs this, so each branch costs as much as 20 scores do. The usual tile
+    // takes two. A positive gain can wait to join the exponential's own multiplication.
+    const bool scales_first = kBiased || !(gain_[0] > 0);
+    float gain = scales_first ? 1 : gain_[0];
+    if (scales_first | (base < max(begin_[0], begin_[1])) |
+        (base + kKeys > min(end_[0], end_[1]))) {
+      if (scales_first) {
 #pragma unroll
-      for (float& product : x) product *= gain;
-      gain = 1;
-      if constexpr (kBiased) add_biases(args, x, base);
+        for (float& product : x) product *= gain_[0];
+        if constexpr (kBiased) add_biases(args, x, base);
+      }
+      hide_outside_windows(x, base);
     }
-    hide_outside_windows(x, base);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) raise_origin(half, __fmul_rn(highest(x, half), gain));
 
-    float origin[2] = {reference_point(origin_[0]), reference_point(origin_[1])};
-    // The fused form below would be out by the rounding of a huge origin.
-    if (fmaxf(fabsf(origin[0]), fabsf(origin[1])) > 256) {
+    float own[8];
 #pragma unroll
-      for (int e = 0; e < kScores; ++e) x[e] = __fmul_rn(x[e], gain) - origin[half_of(e)];
-      gain = 1;
-      origin[0] = origin[1] = 0;
+    for (int e = 0; e < kScores; ++e) own[e % 8] = e < 8 ? x[e] : fmaxf(own[e % 8], x[e]);
+    float origin[2];
+    bool is_usual = true;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float* parts = own + 2 * half;
+      own[2 * half] = __fmul_rn(fmaxf(fmaxf(parts[0], parts[1]), fmaxf(parts[4], parts[5])), gain);
+      origin[half] = origin_[half];
+      shrink_[half] = 1;
+      is_usual &= (own[2 * half] <= origin[half] + kSlack) & (fabsf(origin[half]) <= kHugeOrigin);
     }
+    if (!__all_sync(~0U, is_usual)) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) totals[half] *= shrink_[half];
+      for (int half = 0; half < 2; ++half) {
+        raise_origin(half, warp_reduce<4>(own[2 * half], Max{}));
+        totals[half] *= shrink_[half];
+        origin[half] = reference_point(origin_[half]);
+      }
+      if (fmaxf(fabsf(origin[0]), fabsf(origin[1])) > kHugeOrigin) {
+#pragma unroll
+        for (int e = 0; e < kScores; ++e) x[e] = __fmul_rn(x[e], gain) - origin[half_of(e)];
+        gain = 1;
+        origin[0] = origin[1] = 0;
+      }
+    }
 #pragma unroll
     for (int e = 0; e < kScores; ++e) {
       x[e] = power_of_two(fmaf(x[e], gain * kLog2E, -origin[half_of(e)] * kLog2E));
@@ -128,6 +147,8 @@ class RunningSoftmax {
   /// The origin follows the maximum only once that is this far ahead, which is seldom, so the sums
   /// seldom need rescaling. Weights stay below 256.
   static constexpr float kSlack = 5.5F;
+  /// Beyond this, a fused multiply-add would be out by the rounding of the origin.
+  static constexpr float kHugeOrigin = 256;
 
   void add_biases(const AttentionArguments& args, float (&x)[kScores], int base) const {
     const int first = base + column_of(0);

@@ -13,40 +13,26 @@ class WarpgroupAttention {
       : args_(args), pipeline_(pipeline), memory_(memory), group_(group) {}
 
   /// The first step has no values and the last no keys. Their products run all the same, on
-  /// whatever is there, which keeps the loop to one copy and free of branches around them.
+  /// whatever is there, which keeps branches away from them.
   void run() {
     if (group_ == 1) pass_turn();
-    for (u32 step = 0;; ++step, base_ += kKeys) {
-      step = agreed(step);
-      const bool starts_job = agreed(--steps_left_ <= 0);
-      if (starts_job) start_job();
-      const bool has_keys = agreed(steps_left_ > 0);
-      if (has_keys) pipeline_.keys.await_item(step);
+    for (u32 step = 0;;) {
+      const u32 steps = start_job();
+      if (steps > 0) pipeline_.keys.await_item(step);
       if (step > 0) pipeline_.values.await_item(step - 1);
-      if (threads_copy_ != 0) show_to_engines();
-      await_turn();
-      start_scores(Pipeline::kKeysAt + pipeline_.keys.offset(step));
-      start_values(Pipeline::kValuesAt + pipeline_.values.offset(step - 1));
-      pass_turn();
-      await_products<1>(rows_.scores);
-      if (lane() == 0) pipeline_.keys.release(step);
-      // A mask is read into the registers that the last weights still hold.
-      if constexpr (Softmax::kMasked) await_products<0>(rows_.products);
-      if (has_keys) rows_.weigh(args_, base_);
-      await_products<0>(rows_.products);
-      if (step > 0 && lane() == 0) pipeline_.values.release(step - 1);
-      rows_.collect();
-      if (!starts_job) {
-        rows_.rescale();
-        continue;
-      }
+      multiply(step);
+      if (steps > 0) rows_.weigh(args_, base_);
+      collect(step, step > 0);
       if (step > 0) {
         end_job(pipeline_.jobs[started_ - 2]);
         pipeline_.jobs.release(started_ - 2);
       }
-      if (!has_keys) break;
+      if (steps == 0) break;
 #pragma unroll
       for (int e = 0; e < kRowsInLane * kSums; ++e) rows_.sum(e / kSums, e % kSums) = 0;
+      step = agreed(step);
+      go_on(step + 1, step + steps);
+      step += steps;
     }
     if (group_ == 0) await_turn();  // The last turn that was passed.
     if (gridDim.y > 1 && started_ > 1) {
@@ -71,7 +57,44 @@ class WarpgroupAttention {
   void await_turn() const { asm volatile("bar.sync %0, 256;" ::"r"(2 + group_) : "memory"); }
   void pass_turn() const { asm volatile("bar.arrive %0, 256;" ::"r"(3 - group_) : "memory"); }
 
-  void start_job() {
+  /// Returns once the scores are there.
+  void multiply(u32 step) {
+    if (threads_copy_ != 0) show_to_engines();
+    await_turn();
+    start_scores(Pipeline::kKeysAt + pipeline_.keys.offset(step));
+    start_values(Pipeline::kValuesAt + pipeline_.values.offset(step - 1));
+    pass_turn();
+    await_products<1>(rows_.scores);
+    if (lane() == 0) pipeline_.keys.release(step);
+    // A mask is read into the registers that the last weights still hold.
+    if constexpr (Softmax::kMasked) await_products<0>(rows_.products);
+  }
+
+  void collect(u32 step, bool had_values) {
+    await_products<0>(rows_.products);
+    if (had_values && lane() == 0) pipeline_.values.release(step - 1);
+    rows_.collect();
+  }
+
+  /// A job's steps but its first. Each asks after the next one's operands while it is busy anyway.
+  void go_on(u32 step, u32 end) {
+    bool are_there = false;
+#pragma unroll 1
+    for (; step != end; ++step) {
+      if (!are_there) {
+        pipeline_.keys.await_item(step);
+        pipeline_.values.await_item(step - 1);
+      }
+      multiply(step);
+      rows_.weigh(args_, base_ += kKeys);
+      are_there = pipeline_.keys.has_item(step + 1) & pipeline_.values.has_item(step);
+      collect(step, true);
+      rows_.rescale();
+    }
+  }
+
+  /// Returns its steps.
+  u32 start_job() {
 #pragma unroll
     for (int half = 0; half < kRowsInLane; ++half) {
       const RowTotal ended{rows_.softmax.origin(half), warp_reduce<4>(rows_.totals[half], Sum{})};
@@ -80,21 +103,22 @@ class WarpgroupAttention {
     }
     const u32 number = started_++;
     const Job& job = pipeline_.jobs.await(number);
-    steps_left_ = job.steps;
+    const u32 steps = agreed(u32(job.steps));
     base_ = job.begin;
-    threads_copy_ = threads_copy_ % 2 * 2 + !job.is_mapped;
+    threads_copy_ = threads_copy_ % 2 * 2 + agreed(!job.is_mapped);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       rows_.softmax.begin_row(half,
                               job.window(Rows::query_of(args_, Rows::row(half % kRowsInLane))));
     }
-    if (agreed(steps_left_ > 0)) {
+    if (steps > 0) {
       if constexpr (Softmax::kBiased) bias_rows(Pipeline::tile_of(args_, job));
       pipeline_.queries.await_item(number);
     }
     rows_.load_queries(args_, memory_ + pipeline_.queries.offset(number));
     __syncwarp();
     if (lane() == 0) pipeline_.queries.release(number);
+    return steps;
   }
 
   void bias_rows(const Tile& tile) {
@@ -164,7 +188,6 @@ class WarpgroupAttention {
   int group_;
   u32 threads_copy_ = 0;  ///< A bit each for this job and the last.
   u32 started_ = 0;       ///< Jobs.
-  int steps_left_ = 0;
   int base_ = 0;
   Rows rows_;
 };

@@ -37,6 +37,18 @@ class PhaseBarrier {
         : "memory");
   }
 
+  /// The same, without waiting.
+  bool has_completed(int phase) const {
+    u32 done;
+    asm volatile(
+        "{ .reg .pred done; mbarrier.test_wait.parity.shared.b64 done, [%1], %2; "
+        "selp.u32 %0, 1, 0, done; }"
+        : "=r"(done)
+        : "r"(address()), "r"(phase & 1)
+        : "memory");
+    return done != 0;
+  }
+
   u32 address() const { return shared_address(&state_); }
 
  private:
@@ -64,6 +76,7 @@ class Ring {
   PhaseBarrier& filled(u32 item) { return filled_[slot(item)]; }
 
   void await_item(u32 item) const { filled_[slot(item)].await(item / kSlots); }
+  bool has_item(u32 item) const { return filled_[slot(item)].has_completed(item / kSlots); }
   void release(u32 item) { emptied_[slot(item)].arrive(); }
 
  private:
