@@ -88,6 +88,8 @@ CPU_CASES += [
     Case("f32", 1, 16, 16, 1024, 1024, 64, backward=True),
 ]
 GPU_CASES += [
+    Case("bf16", 16, 9, 3, 1024, 1024, 64),
+    Case("f16", 32, 32, 8, 1, 512, 128, paged=True),
     Case("bf16", 4, 32, 32, 4096, 4096, 128, backward=True),
     Case("bf16", 16, 9, 9, 1024, 1024, 64, backward=True),
     Case("bf16", 16, 9, 3, 1024, 1024, 64, backward=True),
