@@ -1,6 +1,5 @@
 #include "backends/cuda/tensor_map.hpp"
 
-#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -17,20 +16,6 @@ Index byte_stride(const MapAxis& axis, int element_size) {
 }
 
 }  // namespace
-
-bool can_map(const void* data, int element_size, MapAxes axes) {
-  const auto has_coordinates = [](const MapAxis& axis) {
-    return axis.extent > 0 && axis.extent < Index{1} << 31;
-  };
-  const auto is_aligned = [&](const MapAxis& axis) {
-    const Index stride = byte_stride(axis, element_size);
-    return stride > 0 && stride % kAlignment == 0 && stride < Index{1} << 40;
-  };
-  const MapAxis& inner = *axes.begin();
-  return reinterpret_cast<std::uintptr_t>(data) % kAlignment == 0 &&
-         (inner.stride == 1 || inner.extent == 1) && std::ranges::all_of(axes, has_coordinates) &&
-         std::all_of(axes.begin() + 1, axes.end(), is_aligned);
-}
 
 TensorMap tensor_map(const void* data, int element_size, MapAxes axes, Swizzle swizzle) {
   std::array<std::uint64_t, 5> extents{};

@@ -20,9 +20,7 @@ enum class Swizzle : std::uint8_t { none, bytes_32, bytes_64, bytes_128 };
 /// Up to five axes, innermost first. Elements take 1, 2 or 4 bytes.
 using MapAxes = std::initializer_list<MapAxis>;
 
-/// Whether the innermost stride is 1, no extent is 0, and all else is aligned to 16 bytes.
-bool can_map(const void* data, int element_size, MapAxes axes);
-
+/// The innermost stride must be 1, the others positive and like `data` aligned to 16 bytes.
 /// What a box holds outside the tensor is read as zeros, and is not written.
 TensorMap tensor_map(const void* data, int element_size, MapAxes axes,
                      Swizzle swizzle = Swizzle::bytes_128);
