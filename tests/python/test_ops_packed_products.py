@@ -37,36 +37,3 @@ def test_any_number_of_tokens(device, rows, depth, kind):
         for actual in (to_torch(multiply(last)), whole[-tokens:]):
             # Rounding x to 8 bits, the coarsest that is allowed, costs 0.5% of a typical result.
             torch.testing.assert_close(actual, exact[-tokens:], rtol=0, atol=0.04 * depth**0.5)
-
-
-@pytest.mark.parametrize("kind", ["q4_k", "bf16"])
-@pytest.mark.parametrize("after", ["swiglu", "rope", "interleaved"])
-def test_a_plan_keeps_the_bits_of_an_invariant_token(device, after, kind):
-    if device == "cpu":
-        pytest.skip("its plans launch each of these calls")
-    dtype = "bf16" if kind == "bf16" else "f32"
-    rows, depth, head = 14_336, 1024, 128
-    x, gain, w = on(device, *(normal(n, depth, dtype=dtype, seed=n) for n in (1, 2, rows)))
-    cos, sin, position = on(device, normal(5, head), normal(5, head, seed=1), torch.tensor([3]))
-    weight = (
-        ops.pack(w.transpose(0, 1))
-        if kind == "bf16"
-        else ops.pack(ops.quantize(w, format=kind), kind)
-    )
-    multiply = ops.matmul if kind == "bf16" else ops.matmul_quant
-    invariant = stoker.Contract(batch_invariant=True)
-
-    def calls():
-        normed = ops.rms_norm(x, gain.slice(0, 0, 1).reshape([depth]), contract=invariant)
-        y = multiply(normed, weight, contract=invariant)
-        if after == "swiglu":
-            halves = y.slice(1, 0, rows // 2), y.slice(1, rows // 2, rows)
-            return ops.swiglu(*halves, contract=invariant)
-        heads = y.reshape([1, rows // head, 1, head]).slice(1, 0, 100)
-        options = {"positions": position, "interleaved": after == "interleaved"}
-        ops.rope(heads, cos, sin, **options, out=heads, contract=invariant)
-        return y
-
-    plan = stoker.capture(device, calls)
-    assert device != "cuda" or plan.launches == 1
-    assert torch.equal(to_torch(plan.run()), to_torch(calls()))

@@ -1,6 +1,4 @@
 // The rows that stage a packed weight in Hopper's shared memory, for the tensor cores.
-#include "backends/cuda/matmul_staged.hpp"
-
 #include <algorithm>
 
 #include "backends/cuda/families.hpp"
@@ -64,7 +62,7 @@ class StagedProduct {
 
   void run() const {
     const StagedSchedule s = chosen();
-    StagedArguments args = arguments(s, 0);
+    StagedArguments args = arguments(s);
     const DType out = call_.output().dtype();
     if (s.by_warps()) {
       launch(call_, program("matvec_mma.cu", "matvec_mma", weights(s), x_.dtype(), out), s.grid,
@@ -89,10 +87,8 @@ class StagedProduct {
            s.grid, args);
   }
 
-  [[nodiscard]] std::optional<StagedSchedule> by_warps(Index other_bytes) const {
-    return schedule_by_warps(gpu(), shape_, other_bytes);
-  }
-
+ private:
+  /// The type that fetches and decodes them.
   [[nodiscard]] std::string weights(const StagedSchedule& s) const {
     if (!format_) return text("StagedHalves<{}, {}>", half(), s.tile_rows);
     // One token cannot hide the slower decoder. The other needs bf16's range, and scales in f16's.
@@ -102,7 +98,7 @@ class StagedProduct {
                 rounds_once);
   }
 
-  [[nodiscard]] StagedArguments arguments(const StagedSchedule& s, Index rows_apart) const {
+  [[nodiscard]] StagedArguments arguments(const StagedSchedule& s) const {
     StagedArguments args{.x = x_.data(),
                          .out = call_.output().data(),
                          .bias = bias_,
@@ -112,13 +108,9 @@ class StagedProduct {
                          .slices = s.slices,
                          .weight_slots = s.weight_slots,
                          .x_slots = s.x_slots};
-    const int parts = rows_apart > 0 ? 2 : 1;
     const auto map = [&](Index offset, int size, const MapAxis& row, Index pitch, Swizzle swizzle) {
       return tensor_map(static_cast<const std::byte*>(call_.input(1).data()) + offset, size,
-                        {row,
-                         {shape_.rows - rows_apart, pitch, s.tile_rows / parts},
-                         {parts, rows_apart * pitch, parts}},
-                        swizzle);
+                        {row, {shape_.rows, pitch, s.tile_rows}}, swizzle);
     };
     if (!format_) {
       args.planes[0] = map(0, 2, {shape_.depth, 1, kPanelDepth}, shape_.depth, Swizzle::bytes_128);
@@ -136,7 +128,6 @@ class StagedProduct {
     return args;
   }
 
- private:
   [[nodiscard]] const Gpu& gpu() const { return device_of(call_).gpu(); }
   [[nodiscard]] DType half() const { return x_.dtype() == DType::f16 ? DType::f16 : DType::bf16; }
   [[nodiscard]] StagedSchedule chosen() const {
@@ -168,19 +159,6 @@ Kernel row_of(const char* op, bool invariant, experimental::Efficiency efficienc
 }
 
 }  // namespace
-
-bool StagedMatvec::takes(const Call& call, Index other_bytes) {
-  return StagedProduct(call, true).by_warps(other_bytes).has_value();
-}
-
-StagedMatvec::StagedMatvec(const Call& call, Index other_bytes, Index rows_apart) {
-  const StagedProduct product(call, true);
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `takes` came first
-  const StagedSchedule schedule = product.by_warps(other_bytes).value();
-  weights = product.weights(schedule);
-  args = product.arguments(schedule, rows_apart);
-  grid = schedule.grid;
-}
 
 // The efficiencies put the crossovers where they were measured: a quantised weight comes here from
 // three tokens to some thousands, and one of halves from two to ten.

@@ -6,7 +6,6 @@
 #include "backends/cuda/backend.hpp"
 #include "backends/cuda/elementwise.hpp"
 #include "backends/cuda/kernels/matvec_arguments.cuh"
-#include "backends/cuda/matmul_staged.hpp"
 #include "backends/cuda/products.hpp"
 #include "backends/cuda/teams.hpp"
 #include "ops/attention.hpp"
@@ -43,17 +42,6 @@ bool takes(const experimental::Launch& launch) {
   }
   constexpr std::array kRows{"matvec_packed", "matvec_int8_packed", "map", "pairs", "index_map"};
   return std::ranges::count(kRows, row->name) > 0;
-}
-
-/// A warp of matvec_mma.cu takes eight pairs of rows.
-bool takes_staged(const experimental::Launch& launch) {
-  const auto& [row, call] = launch;
-  if (row->op.starts_with("matmul")) {
-    return row->name == "wgmma_fixed_packed" && StagedMatvec::takes(*call, 4 * kLongestNorm);
-  }
-  const Index length = call->output().shape()[-1];
-  return takes(launch) && (row->name != "map" || length % 8 == 0) &&
-         (row->name != "pairs" || length % 16 == 0);
 }
 
 std::string add_norm(const Call& call, MatvecChainArguments& args) {
@@ -108,28 +96,19 @@ std::string add_rope(const gpu::MatvecChain& chain, MatvecChainArguments& args) 
               rope.interleaved);
 }
 
-std::string add_source(const gpu::MatvecChain& chain, MatvecChainArguments& args) {
-  args.product.x = chain.product->input(0).data();
-  return chain.norm ? add_norm(*chain.norm, args) : "UnchangedSource";
-}
-
-std::string add_sink(const gpu::MatvecChain& chain, MatvecChainArguments& args) {
-  const Tensor& out = chain.product->output();
-  args.product.out = out.data();
-  args.fault = device_of(*chain.product).fault();
-  return chain.gate   ? add_gate(ops::MapCall(*chain.gate), args)
-         : chain.rope ? add_rope(chain, args)
-                      : text("UnchangedSink<{}>", out.dtype());
-}
-
 void run(std::span<const Call> calls) {
   const gpu::MatvecChain chain(calls);
   const Call& call = *chain.product;
   const Matvec matvec = call.op->name == "matmul_quant" ? quant_matvec(call)
                                                         : float_matvec(call, chain.norm != nullptr);
-  MatvecChainArguments args{.product = matvec.args};
-  const std::string source = add_source(chain, args);
-  const std::string sink = add_sink(chain, args);
+  MatvecChainArguments args{.product = matvec.args, .fault = device_of(call).fault()};
+  args.product.x = call.input(0).data();
+  args.product.out = call.output().data();
+
+  const std::string source = chain.norm ? add_norm(*chain.norm, args) : "UnchangedSource";
+  const std::string sink = chain.gate   ? add_gate(ops::MapCall(*chain.gate), args)
+                           : chain.rope ? add_rope(chain, args)
+                                        : text("UnchangedSink<{}>", call.output().dtype());
   const MatvecShape shape(call, matvec.plan, matvec.args.weights, 1);
   Program kernel =
       program("matvec_chain.cu", "matvec_chain", matvec.plan.product, shape.steps, source, sink);
@@ -137,36 +116,12 @@ void run(std::span<const Call> calls) {
   launch(call, kernel, shape.grid, args);
 }
 
-void run_staged(std::span<const Call> calls) {
-  const gpu::MatvecChain chain(calls);
-  const Call& call = *chain.product;
-  Index apart = chain.gate ? chain.gate->output().numel() : 0;
-  if (chain.rope != nullptr && !ops::RopeCall(*chain.rope).interleaved)
-    apart = chain.rope->output().shape()[-1] / 2;
-  const Tensor& x = call.input(0);
-  const StagedMatvec matvec(call, chain.norm ? static_cast<Index>(byte_count(x)) : 0, apart);
-  StagedChainArguments args{
-      .product = matvec.args,
-      .chain = {.product = {.weights = {.rows = matvec.args.rows}, .bias = matvec.args.bias}},
-      .halves_apart = apart > 0};
-  const std::string source = add_source(chain, args.chain);
-  const std::string sink = add_sink(chain, args.chain);
-  Program kernel =
-      program("matvec_mma_chain.cu", "matvec_mma_chain", matvec.weights, x.dtype(), source, sink);
-  if (chain.gate) kernel.prelude = printed(ops::MapCall(*chain.gate));
-  launch(call, kernel, matvec.grid, args);
-}
-
 }  // namespace
 
 std::span<const Combiner> combiners() {
-  static constexpr std::array kChains{
-      Combiner{"matvec_chain",
-               [](auto launches) { return gpu::MatvecChain::reach(launches, takes); }, run},
-      Combiner{"matvec_mma_chain",
-               [](auto launches) { return gpu::MatvecChain::reach(launches, takes_staged); },
-               run_staged}};
-  return kChains;
+  static constexpr Combiner kChain{
+      "matvec_chain", [](auto launches) { return gpu::MatvecChain::reach(launches, takes); }, run};
+  return {&kChain, 1};
 }
 
 }  // namespace stoker::cuda

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 namespace stoker::cuda {
 namespace {
@@ -96,14 +97,11 @@ double microseconds(const Gpu& gpu, const StagedShape& shape, const StagedSchedu
          (panels * std::max(multiplying, loading) + writing + merging);
 }
 
-}  // namespace
-
-std::optional<StagedSchedule> schedule_by_warps(const Gpu& gpu, const StagedShape& shape,
-                                                Index other_bytes) {
+std::optional<StagedSchedule> by_warps(const Gpu& gpu, const StagedShape& shape) {
   const Index x_bytes = shape.tokens * (2 * shape.padded_depth() + 32);
   if (shape.tokens > 8 || 2 * x_bytes > gpu.shared_bytes()) return std::nullopt;
   const int slices = fixed_slices(gpu, shape);
-  const Index room = gpu.shared_bytes() - kReserved - other_bytes - x_bytes;
+  const Index room = gpu.shared_bytes() - kReserved - x_bytes;
   const Index stage = Index{kWarpRows} * shape.stage_bytes;
   const Index most_tiles = std::min<Index>(kMatvecWarps, room / (2 * stage)) / slices;
   if (most_tiles < 1) return std::nullopt;
@@ -113,7 +111,7 @@ std::optional<StagedSchedule> schedule_by_warps(const Gpu& gpu, const StagedShap
       tiles, ceil_div(warp_tiles_each(gpu, shape), most_tiles) * gpu.multiprocessors());
   const Index warps = ceil_div(tiles, blocks) * slices;
   // More in flight only delays x.
-  constexpr Index kInFlight = 64 << 10;
+  constexpr Index kInFlight = 128 << 10;
   const auto slots =
       std::min<Index>({std::max<Index>(std::min(kInFlight, room) / (warps * stage), 2), kMostSlots,
                        ceil_div(shape.stages(), slices)});
@@ -129,6 +127,8 @@ std::optional<StagedSchedule> schedule_by_warps(const Gpu& gpu, const StagedShap
                .shared_bytes = spreading(gpu, warps * slots * stage + x_bytes, 1)}};
 }
 
+}  // namespace
+
 StagedSchedule schedule(const Gpu& gpu, const StagedShape& shape, bool invariant,
                         const experimental::Tiling& tiling) {
   const auto most_slices = static_cast<int>(std::min<Index>(kMostSlices, shape.stages()));
@@ -137,7 +137,7 @@ StagedSchedule schedule(const Gpu& gpu, const StagedShape& shape, bool invariant
                                      std::min(tiling.depth, most_slices), Slicing::across_blocks);
     if (asked) return *asked;
   }
-  if (const auto few = schedule_by_warps(gpu, shape)) return *few;
+  if (const auto few = by_warps(gpu, shape)) return *few;
 
   std::optional<StagedSchedule> best;
   const auto consider = [&](const std::optional<StagedSchedule>& other) {

@@ -1,8 +1,6 @@
 // How a product with a packed weight is spread over a Hopper GPU.
 #pragma once
 
-#include <optional>
-
 #include "backends/cuda/kernels/staged_arguments.cuh"
 #include "backends/cuda/launch.hpp"
 
@@ -29,10 +27,6 @@ struct StagedSchedule {
   int weight_slots, x_slots;
   Grid grid;
 };
-
-/// Nothing if the tokens are too many, or do not fit beside `other_bytes` of shared memory.
-std::optional<StagedSchedule> schedule_by_warps(const Gpu& gpu, const StagedShape& shape,
-                                                Index other_bytes = 0);
 
 /// If `invariant`, the slices depend on the weight alone. A tiling is a tile's rows and tokens, and
 /// the number of slices.

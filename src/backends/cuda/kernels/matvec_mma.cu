@@ -18,17 +18,14 @@ inline bool is_elected() {
 template <class Weights>
 class WarpProducts {
  public:
-  /// `first_row(tile)` says where a tile begins in the weight. A packed weight never changes, so
-  /// the rings fill while the kernel before still runs.
-  template <class FirstRow>
-  WarpProducts(const StagedArguments& args, FirstRow first_row)
-      : args_(args), own_(agreed(u32(warp()))) {
+  /// A packed weight never changes, so the rings fill while the kernel before still runs.
+  explicit WarpProducts(const StagedArguments& args) : args_(args), own_(agreed(u32(warp()))) {
     extern __shared__ u8 unaligned[];
     __shared__ PhaseBarrier barriers[kMatvecWarps][kMostSlots];
     rings_ = unaligned + (-shared_address(unaligned) & 1023);
     landed_ = barriers[own_];
     if (own_ >= tiles() * args.slices) return;
-    row_ = first_row(tile(own_ / args.slices));
+    row_ = tile(own_ / args.slices) * kWarpRows;
     first_ = slice_start<Weights>(args, own_ % args.slices);
     end_ = slice_start<Weights>(args, own_ % args.slices + 1);
     if (lane() < args.weight_slots) landed_[lane()].begin(1);
@@ -44,7 +41,8 @@ class WarpProducts {
 
   /// Each block puts x in order for itself, which costs less than a launch that would do it once.
   template <class X>
-  void multiply(const X* x, int tokens) const {
+  void multiply(const X* x) const {
+    const int tokens = args_.tokens;
     const int steps = slice_start<Weights>(args_, args_.slices) * kSteps;
     const int pitch = steps + 1;  // So that tokens begin in different banks.
     Runs* kept = typed<Runs>(ring(tiles() * args_.slices));
@@ -121,9 +119,9 @@ class WarpProducts {
 
 template <class Weights, class X, class Out>
 void matvec_mma(const StagedArguments& args) {
-  const WarpProducts<Weights> products(args, [](int tile) { return tile * kWarpRows; });
+  const WarpProducts<Weights> products(args);
   await_inputs();
-  products.multiply(typed<X>(args.x), args.tokens);
+  products.multiply(typed<X>(args.x));
 
   const int index = threadIdx.x / kWarpRows % kMatvecWarps;
   const int own = threadIdx.x % kWarpRows;

@@ -1,7 +1,6 @@
 // What the host passes to the kernels that stage a packed weight. Both sides compile this file.
 #pragma once
 
-#include "backends/cuda/kernels/matvec_arguments.cuh"
 #include "backends/cuda/kernels/planes.cuh"
 #include "backends/cuda/kernels/tensor_map.cuh"
 
@@ -33,7 +32,6 @@ struct ArrangeArguments {
   int depth;
 };
 
-/// A weight's maps have a third axis, with which a tile may take half of its rows from further on.
 struct StagedArguments {
   TensorMap planes[Plane::kKinds] = {};  ///< A weight of halves has one.
   TensorMap panels = {};                 ///< Of x, if the copy engine brings it.
@@ -46,13 +44,6 @@ struct StagedArguments {
   int slices = 1;
   int weight_slots = 0, x_slots = 0;
   bool out_in_runs = false;  ///< Of four, aligned.
-};
-
-/// For matvec_mma_chain.cu.
-struct StagedChainArguments {
-  StagedArguments product;
-  MatvecChainArguments chain;
-  bool halves_apart;  ///< A pair's rows are 8 apart in a tile, and not neighbours.
 };
 
 }  // namespace stoker::cuda

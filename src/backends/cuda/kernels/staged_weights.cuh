@@ -13,6 +13,17 @@ using Fragments = Vector<u32, 4>[kPanelDepth / 16];
 /// The 16 halves of a token that one product takes.
 using Runs = Vector<Vector<u32, 4>, 2>;
 
+/// As `load_box`. Weights are read once, so they should not push all else out of L2.
+inline void stream_box(void* box, const TensorMap& map, PhaseBarrier& landed, int column, int row) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(shared_address(box)),
+      "l"(&map), "r"(landed.address()), "r"(column), "r"(row), "l"(policy)
+      : "memory");
+}
+
 template <class HalfType, int kRowCount>
 class StagedHalves {
  public:
@@ -25,8 +36,8 @@ class StagedHalves {
   static void fetch(u8* slot, const TensorMap* planes, PhaseBarrier& landed, int row, int stage) {
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
-      load_box(slot + panel * kRows * 128, planes[0], landed,
-               (stage * kPanels + panel) * kPanelDepth, row, 0);
+      stream_box(slot + panel * kRows * 128, planes[0], landed,
+                 (stage * kPanels + panel) * kPanelDepth, row);
     }
   }
 
@@ -85,8 +96,8 @@ class StagedGroups {
     for (int kind = 0; kind < Plane::kKinds; ++kind) {
       const int bytes = Plane(kLayout, kind).stage_bytes;
       if (bytes == 0) continue;
-      load_box(slot + kRows * boxes_before(kLayout, kind), planes[kind], landed,
-               stage * bytes & ~15, row, 0);
+      stream_box(slot + kRows * boxes_before(kLayout, kind), planes[kind], landed,
+                 stage * bytes & ~15, row);
     }
   }
 
