@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import figures
 import stoker
 from side_by_side import Contender, check, ours, peer, prepare_process, race
 
@@ -174,6 +175,8 @@ def report(case: Case, contenders: dict[str, Contender]) -> None:
     best_peer = min(time for name, time in seconds.items() if name.startswith("PyTorch"))
     print(case)
     for name, time in seconds.items():
+        if name.startswith("Stoker"):
+            figures.note_seconds(str(case), time, best_peer, "PyTorch")
         print(f"  {name:24}{time * 1e6:10.1f} us {case.rate(time)} {best_peer / time:6.2f}x")
 
 

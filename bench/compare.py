@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import figures
 import llama_cpp
 import random_model
 
@@ -86,6 +87,10 @@ def compare(model: Path, options: argparse.Namespace) -> dict[str, Any]:
         report = time_stoker(model, options, our_samples)
         time_llama_cpp(model, options, peer_samples)
     ours, peer = our_samples.summary(), peer_samples.summary()
+    tests = {"prefill": f"pp{options.prompt}", "decode": f"tg{options.generate}"}
+    for phase, test in tests.items():
+        rate = f"{phase}_tokens_per_s"
+        figures.note(f"{model.stem}, {test}", "tokens/s", ours[rate], peer[rate], "llama.cpp")
     return {
         "model": model.stem,
         **{key: report[key] for key in ("device", "description", "weight_bytes", "cache_bytes")},
@@ -147,7 +152,10 @@ def positive(text: str) -> int:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="`./dev bench --all` runs every benchmark; it has a --help of its own.",
+    )
     add = parser.add_argument
     add("models", nargs="+", metavar="MODEL", help="a GGUF file, or a name such as 1b-q4_0")
     add("--device", choices=llama_cpp.BACKEND_SETTINGS, default="cpu")

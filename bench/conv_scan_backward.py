@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+import figures
 import scans
 import stoker
 from side_by_side import check, ours, peer, prepare_process, race
@@ -113,6 +114,7 @@ def main() -> None:
     for name, case in cases().items():
         for dtype in options.dtype if options.case in name else []:
             seconds = compare(case, dtype, options.device)
+            figures.note_seconds(f"{name}, {dtype}", seconds["ours"], seconds["peer"], "PyTorch")
             own, theirs = seconds["ours"] * 1e3, seconds["peer"] * 1e3
             print(f"{name} {dtype}: {own:.3f} ms, PyTorch {theirs:.3f} ms ({theirs / own:.1f}x)")
 

@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 
+import figures
 import stoker
 from operator_cases import CASES, IN_MEAN, Case, eight_steps
 from operator_data import DTYPES, Operands
@@ -213,6 +214,9 @@ def report(results: list[Result], devices: list[str]) -> Iterator[str]:
     yield f"\nTimes are in microseconds. The fastest copy moves {ceiling / 1e9:.0f} GB/s."
 
     listed = [r for r in results if r.name in IN_MEAN] or results
+    for r in listed:
+        own = r.seconds[main]
+        figures.note_seconds(str(r).replace(",", ":", 1), own, own * r.ratio(main), "PyTorch")
     mean = geometric_mean(r.ratio(main) for r in listed)
     yield f"{main}: {mean:.2f} times PyTorch, as the geometric mean of {len(listed)} cases"
     worst = min((r for r in results if not r.large or share(r) < 0.9), key=lambda r: r.ratio(main))

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+import figures
 import side_by_side
 import stoker
 from stoker import ops
@@ -112,6 +113,8 @@ def main() -> None:
         for case in conv_cases(batch) if arguments.op == "conv2d" else matmul_cases(device, dtype):
             seconds = side_by_side.race(contenders_for(case, device, dtype))
             ratios.append(seconds["peer"] / seconds["ours"])
+            label = f"{arguments.op}, {dtype}: {case.name}"
+            figures.note_seconds(label, seconds["ours"], seconds["peer"], "PyTorch")
             ours, peer = (case.flops / seconds[name] / 1e9 for name in ("ours", "peer"))
             print(f"{dtype:4} {case.name:36} {ours:7.0f} / {peer:7.0f} GFLOP/s = {ratios[-1]:.2f}x")
         mean = statistics.geometric_mean(ratios)

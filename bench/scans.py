@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from transformers.models.mamba.modeling_mamba import mamba_selective_scan
 from transformers.models.mamba2.modeling_mamba2 import mamba2_chunk_scan
 
+import figures
 import stoker
 from side_by_side import check, ours, peer, prepare_process, race
 
@@ -91,8 +92,10 @@ def main() -> None:
         for dtype in options.dtype:
             seconds = compare(case, dtype, options.device)
             theirs = seconds.pop("transformers")
-            figures = [f"{d} {s * 1e6:,.1f} us ({theirs / s:.1f}x)" for d, s in seconds.items()]
-            print(f"{name} {dtype}: transformers {theirs * 1e6:,.0f} us, {', '.join(figures)}")
+            own = seconds[options.device[0]]
+            figures.note_seconds(f"{name}, {dtype}", own, theirs, "transformers")
+            times = [f"{d} {s * 1e6:,.1f} us ({theirs / s:.1f}x)" for d, s in seconds.items()]
+            print(f"{name} {dtype}: transformers {theirs * 1e6:,.0f} us, {', '.join(times)}")
 
 
 if __name__ == "__main__":

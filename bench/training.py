@@ -20,6 +20,7 @@ from typing import Any
 import torch
 import transformers
 
+from figures import note
 from random_model import SHAPES
 from side_by_side import prepare_process
 
@@ -160,6 +161,8 @@ def main() -> None:
                 ours = time_stoker(arguments.stoker, folder, case, device, mode == "stoker")
                 print_figures(f"{mode} {device}", ours, best)
                 if best:
+                    label = f"{mode}, {case.batch} x {case.context}, {case.dtype}"
+                    note(label, "tokens/s", ours.tokens_per_s, best.tokens_per_s, "PyTorch")
                     torch.testing.assert_close(
                         ours.losses, best.losses, atol=case.tolerance, rtol=0
                     )
