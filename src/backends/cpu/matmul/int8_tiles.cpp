@@ -3,6 +3,7 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cpu/simd/target.hpp"
 
@@ -19,6 +20,8 @@ constexpr std::int64_t kLeastRows = 13;
 /// A task's totals then take 512 KB.
 constexpr std::int64_t kMostRows = 512;
 constexpr std::int64_t kMostStrips = 4;
+/// Results beyond this much a thread leave L2 anyway, and are written three times as fast past it.
+constexpr std::int64_t kCachedBytes = 1 << 20;
 
 }  // namespace
 
@@ -27,7 +30,7 @@ Int8Tiles::Int8Tiles(const Call& call)
       matmul_(call),
       x_(matmul_.x, -1),
       y_(call.output(), -1),
-      past_cache_(writes_past_cache(call)),
+      past_cache_(std::cmp_greater(byte_count(call.output()), threads() * kCachedBytes)),
       largest_(largest_task(call.tiling.rows == 0 ? kMostRows : call.tiling.rows)) {}
 
 bool Int8Tiles::suits(const Call& call) {
@@ -36,13 +39,16 @@ bool Int8Tiles::suits(const Call& call) {
   return matmul.m >= kLeastRows && matmul.k > 0 && matmul.n > 0;
 }
 
-/// Halves the longer side until the threads have even shares.
+/// Halves the longer side until the threads have even shares. While tasks are large, each thread
+/// also gets several, since tiles run three times slower on a core whose other thread is busy.
 Int8Tiles::Task Int8Tiles::largest_task(std::int64_t most_rows) const {
   Task task{.groups = even_blocks(groups_, most_rows / kBlockRows, 1), .strips = kMostStrips};
   while (task.groups > 2 || task.strips > 1) {
     const std::int64_t tasks =
         ceil_div(groups_, task.groups) * ceil_div(weight_.strips(), task.strips);
-    if (shares_evenly(tasks, threads())) break;
+    const bool is_large = task.groups * task.strips > 16;
+    if (shares_evenly(tasks, threads()) && (!is_large || tasks >= 4 * std::int64_t{threads()}))
+      break;
     if (task.groups > 2 * task.strips) {
       task.groups = ceil_div(task.groups, 2);
     } else {

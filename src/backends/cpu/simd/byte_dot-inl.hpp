@@ -38,11 +38,16 @@ HWY_INLINE Vector<std::int16_t> dot_byte_pairs(Words unsigned_bytes, Words signe
 // Each way has the same parts:
 //   start(low, high)  a sum's first value, given what cancels the codes' zero point in the low and
 //                     in the high halves of the group's quads
-//   prepare(codes)    the stored codes as `add` takes them
+//   kPlanes, plane(codes, index)   the stored codes as `add` takes them, from the highest bits
 //   add(sum, codes, activations)
 //   finish(sum), finish(sum, prepare_step(step))   the group's 32-bit total, alone or scaled
 
-struct WordSums {
+struct WholeCodes {
+  static constexpr int kPlanes = 1;
+  static HWY_INLINE Words plane(Words codes, int /*index*/) { return codes; }
+};
+
+struct WordSums : WholeCodes {
   static HWY_INLINE Words prepare_step(Words step) { return step; }
   static HWY_INLINE Words finish(Words sum) { return sum; }
   static HWY_INLINE Words finish(Words sum, Words step) { return sum * step; }
@@ -51,7 +56,6 @@ struct WordSums {
 /// One instruction for four products: VNNI, or NEON's dot.
 struct QuadDot : WordSums {
   static std::int32_t start(int low, int high) { return low + high; }
-  static HWY_INLINE Words prepare(Words codes) { return codes; }
   static HWY_INLINE Words add(Words sum, Words codes, Words x) {
     return hn::SumOfMulQuadAccumulate(kTag<std::int32_t>, as<std::uint8_t>(codes),
                                       as<std::int8_t>(x), sum);
@@ -59,9 +63,8 @@ struct QuadDot : WordSums {
 };
 
 /// Narrow codes: the sums of a whole group fit 16 bits, so they are widened only once.
-struct NarrowDot {
+struct NarrowDot : WholeCodes {
   static std::int32_t start(int low, int high) { return pair_of(low, high); }
-  static HWY_INLINE Words prepare(Words codes) { return codes; }
   static HWY_INLINE Words add(Words sum, Words codes, Words x) {
     return as<std::int32_t>(as<std::int16_t>(sum) + dot_byte_pairs(codes, x));
   }
@@ -75,22 +78,18 @@ struct NarrowDot {
 /// Codes whose sums fit 16 bits only in pairs.
 struct PairDot : WordSums {
   static std::int32_t start(int low, int high) { return low + high; }
-  static HWY_INLINE Words prepare(Words codes) { return codes; }
   static HWY_INLINE Words add(Words sum, Words codes, Words x) {
     return sum + dot_pairs(as<std::int32_t>(dot_byte_pairs(codes, x)), splat(pair_of(1, 1)));
   }
 };
 
-/// 8-bit codes: two products of unsigned ones would saturate, so their signs move to the
-/// activations.
-struct SignedDot : WordSums {
-  static std::int32_t start(int /*low*/, int /*high*/) { return 0; }
-  static HWY_INLINE Words prepare(Words codes) { return codes ^ splat_word(0x80808080); }
-  static HWY_INLINE Words add(Words sum, Words codes, Words x) {
-    const auto bytes = as<std::int8_t>(codes);
-    const auto signed_x = hn::IfNegativeThenNegOrUndefIfZero(bytes, as<std::int8_t>(x));
-    const auto pairs = dot_byte_pairs(as<std::int32_t>(hn::Abs(bytes)), as<std::int32_t>(signed_x));
-    return sum + dot_pairs(as<std::int32_t>(pairs), splat(pair_of(1, 1)));
+/// 8-bit codes, two of whose products would saturate. Each nibble is summed as a narrow code, which
+/// asks less of the multipliers' ports than moving the signs to the activations does.
+struct NibbleDot : NarrowDot {
+  static constexpr int kPlanes = 2;
+  static std::int32_t start(int low, int high) { return pair_of(low / 16, high / 16); }
+  static HWY_INLINE Words plane(Words codes, int index) {
+    return (index == 0 ? hn::ShiftRight<4>(codes) : codes) & splat(0x0f0f0f0f);
   }
 };
 
@@ -104,7 +103,7 @@ constexpr bool has_narrow_sums(const PanelFormat& format) {
 template <Format kFormat>
 using ByteDot =
     std::conditional_t<kHasQuadDot, QuadDot,
-                       std::conditional_t<kPanelFormat<kFormat>.zero == 128, SignedDot,
+                       std::conditional_t<kPanelFormat<kFormat>.zero == 128, NibbleDot,
                                           std::conditional_t<has_narrow_sums(kPanelFormat<kFormat>),
                                                              NarrowDot, PairDot>>>;
 

@@ -34,11 +34,12 @@ HWY_INLINE Words largest_magnitudes(const float* x) {
 
 /// Gives lanes whose sum is that of the codes in the low halves of the quads, plus 2^16 times that
 /// of the high halves.
-template <int kCount>
+template <int kCount, int kAheadBytes>
 HWY_INLINE Words round_group(const float* x, Floats per_step, std::int8_t* codes) {
   Words sums = splat(0);
   STOKER_UNROLL
   for (int i = 0; i < kCount; i += kWordLanes) {
+    fetch_ahead(x, i, kAheadBytes);
     const Words rounded = hn::NearestInt(load(x + i) * per_step);
     hn::StoreU(hn::DemoteTo(kNarrowTag<std::int8_t>, rounded), kNarrowTag<std::int8_t>, codes + i);
     sums += rounded;
@@ -50,6 +51,7 @@ HWY_INLINE Words round_group(const float* x, Floats per_step, std::int8_t* codes
 template <class Block>
 HWY_INLINE void round_blocks(const float* x, std::int64_t count, int zero, Entry<Block>* entries,
                              std::int64_t rows) {
+  constexpr int kBytes = kWordLanes * Block::kWeights * sizeof(float);
   RowVectors<std::int32_t> parts;
   for (std::int64_t i = 0; i < count; ++i) {
     parts[i] = largest_magnitudes<Block::kWeights>(x + i * Block::kWeights);
@@ -64,8 +66,8 @@ HWY_INLINE void round_blocks(const float* x, std::int64_t count, int zero, Entry
   for (int group = 0; group < Block::kGroups; ++group) {
     const int first = group * Block::kGroup;
     for (std::int64_t i = 0; i < count; ++i) {
-      parts[i] = round_group<Block::kGroup>(x + i * Block::kWeights + first, per_step.splat(i),
-                                            entries[i * rows].codes + first);
+      parts[i] = round_group<Block::kGroup, kBytes>(
+          x + i * Block::kWeights + first, per_step.splat(i), entries[i * rows].codes + first);
     }
     store(parts.sums(), sums[group]);
   }
@@ -117,10 +119,10 @@ struct StreamedColumns {
     if (columns.column != 0) return;
     for (int at = 0; at < kFrom.place.codes; at += sizeof(WordRow)) prefetch_past(from.block + at);
   }
-  HWY_INLINE Words codes(int span, int quad) const {
+  HWY_INLINE Words codes(int plane, int span, int quad) const {
     const WordRow* rows = columns.rows_from(kFrom, 0) + span * kSpanRows;
-    if (columns.column == 0 && quad < kSpanRows) prefetch_past(rows[quad]);
-    return Block::Dot::prepare(columns.values(kFrom, rows, quad));
+    if (columns.column == 0 && plane == 0 && quad < kSpanRows) prefetch_past(rows[quad]);
+    return Block::Dot::plane(columns.values(kFrom, rows, quad), plane);
   }
 };
 
@@ -129,7 +131,7 @@ template <class Block>
 struct StagedColumns {
   static constexpr int kSpanGroups = 1;
 
-  Words quads[Block::kWeights / 4];
+  Words quads[Block::Dot::kPlanes][Block::kWeights / 4];
   Scales<Block> scales;
 
   HWY_INLINE void unpack(const PanelFormat& format, BlockColumns from) {
@@ -137,14 +139,13 @@ struct StagedColumns {
 #pragma GCC unroll 1
     for (int first = 0; first < Block::kWeights; first += 32) {
       const WordRow* rows = from.rows_from(format, first);
-      STOKER_UNROLL
-      for (int quad = 0; quad < 8; ++quad) {
-        quads[first / 4 + quad] = Block::Dot::prepare(from.values(format, rows, quad));
-      }
+      unrolled<8, Block::Dot::kPlanes>([&](int quad, int plane) STOKER_INLINE {
+        quads[plane][first / 4 + quad] = Block::Dot::plane(from.values(format, rows, quad), plane);
+      });
     }
   }
-  HWY_INLINE Words codes(int span, int quad) const {
-    return quads[span * Block::kGroupQuads + quad];
+  HWY_INLINE Words codes(int plane, int span, int quad) const {
+    return quads[plane][span * Block::kGroupQuads + quad];
   }
 };
 
@@ -157,27 +158,27 @@ HWY_INLINE void multiply_block(const Entry<Block>* x, const Columns* w,
   unrolled<kRows, kVectors>([&](int r, int v) STOKER_INLINE { sums[r][v] = splat(0); });
 #pragma GCC unroll 1
   for (int span = 0; span < Block::kGroups / Columns::kSpanGroups; ++span) {
-    STOKER_UNROLL
-    for (int in_span = 0; in_span < Columns::kSpanGroups; ++in_span) {
+    unrolled<Columns::kSpanGroups, Dot::kPlanes>([&](int in_span, int plane) STOKER_INLINE {
       const int group = span * Columns::kSpanGroups + in_span;
+      // Left alone, GCC keeps all the activations for the second plane, and spills the sums.
+      if (plane > 0) asm volatile("" : : : "memory");
       Words dots[kRows][kVectors];
-      unrolled<kRows, kVectors>([&](int r, int v)
-                                    STOKER_INLINE { dots[r][v] = x[r].start(group); });
+      unrolled<kRows, kVectors>([&](int r, int v) STOKER_INLINE {
+        dots[r][v] = plane == 0 ? x[r].start(group) : splat(0);
+      });
       STOKER_UNROLL
       for (int quad = 0; quad < Block::kGroupQuads; ++quad) {
         unrolled<kRows, kVectors>([&](int r, int v) STOKER_INLINE {
-          const Words codes = w[v].codes(span, in_span * Block::kGroupQuads + quad);
+          const Words codes = w[v].codes(plane, span, in_span * Block::kGroupQuads + quad);
           dots[r][v] = pinned(Dot::add(dots[r][v], codes, x[r].quad(group, quad)));
         });
       }
       unrolled<kRows, kVectors>([&](int r, int v) STOKER_INLINE {
-        if constexpr (Block::kHasSteps) {
-          sums[r][v] += Dot::finish(dots[r][v], w[v].scales.steps[group]);
-        } else {
-          sums[r][v] += Dot::finish(dots[r][v]);
-        }
+        Words sum = Dot::finish(dots[r][v]);
+        if constexpr (Block::kHasSteps) sum = Dot::finish(dots[r][v], w[v].scales.steps[group]);
+        sums[r][v] += plane + 1 < Dot::kPlanes ? hn::ShiftLeft<4>(sum) : sum;
       });
-    }
+    });
   }
   unrolled<kRows, kVectors>([&](int r, int v) STOKER_INLINE {
     totals[r][v] = w[v].scales.add_block(sums[r][v], x[r], totals[r][v]);
