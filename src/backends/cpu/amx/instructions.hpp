@@ -36,12 +36,6 @@ void load(const void* from, std::int64_t stride = kTileRowBytes) {
   asm volatile("tileloadd (%0,%1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(kTile) : "memory");
 }
 
-/// Likewise for what is used once, and should push nothing out of L1.
-template <int kTile>
-void stream(const void* from, std::int64_t stride) {
-  asm volatile("tileloaddt1 (%0,%1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(kTile) : "memory");
-}
-
 template <int kTile>
 void store(void* to, std::int64_t stride = kTileRowBytes) {
   asm volatile("tilestored %%tmm%c2, (%0,%1)" : : "r"(to), "r"(stride), "i"(kTile) : "memory");

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/cpu/amx/lookahead.hpp"
 #include "backends/cpu/amx/tiles.hpp"
 
 namespace stoker::cpu::amx {

@@ -1,4 +1,4 @@
-// Tiles take in data faster than L3 or memory gives it, so their kernels ask for it early.
+// Tiles take in data faster than L3 or memory gives it, so the int8 kernel asks for it early.
 #pragma once
 
 #include <algorithm>

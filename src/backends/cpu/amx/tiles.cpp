@@ -30,11 +30,11 @@ class Rows {
   Rows(const Product<Operand>& product, std::int64_t row)
       : p_(product), row_(row), count_(std::min<std::int64_t>(product.rows - row, kBlockRows)) {}
 
-  void multiply(Tiles& tiles, Lookahead& ahead) {
+  void multiply(Tiles& tiles) {
     tiles.shape(static_cast<int>(count_));
     const std::int64_t width = count_ > kTileRows ? 2 * kPanelColumns : kStripColumns;
     for (std::int64_t column = 0; column < p_.columns; column += width) {
-      count_ > kTileRows ? multiply_square(column, ahead) : multiply_strip(column);
+      count_ > kTileRows ? multiply_square(column) : multiply_strip(column);
     }
   }
 
@@ -42,7 +42,7 @@ class Rows {
   using Sum = SumOf<Operand>;
   static constexpr std::int64_t kWordBytes = sizeof(Operand);
 
-  void multiply_square(std::int64_t column, Lookahead& ahead) {
+  void multiply_square(std::int64_t column) {
     const std::int64_t next = column + kPanelColumns;
     start<0>(0, column);
     start<1>(0, next);
@@ -57,7 +57,6 @@ class Rows {
       load_left<1>(kTileRows, k);
       add_product<2, 1, 0, Operand>();
       add_product<3, 1, 1, Operand>();
-      ahead.step();
     }
     finish<0>(0, column);
     finish<1>(0, next);
@@ -123,7 +122,7 @@ class Rows {
   template <int kTile>
   void load_right(std::int64_t k, std::int64_t column) const {
     if (k + kTileRowWords <= p_.depth) [[likely]] {
-      stream<kRight + kTile>(right(k, column), p_.b_depth_stride * kWordBytes);
+      load<kRight + kTile>(right(k, column), p_.b_depth_stride * kWordBytes);
       return;
     }
     alignas(kTileRowBytes) Operand padded[kTileRowWords][kPanelColumns] = {};
@@ -165,13 +164,9 @@ void Tiles::shape(int rows, int depth_bytes) {
 }
 
 template <class Operand>
-[[gnu::flatten]] void multiply(const Product<Operand>& product, Tiles& tiles,
-                               const Upcoming& upcoming) {
-  const std::int64_t squares =
-      ceil_div(product.rows, kBlockRows) * product.columns / (2 * kPanelColumns);
-  Lookahead ahead(upcoming, squares * ceil_div(product.depth, kTileRowWords));
+[[gnu::flatten]] void multiply(const Product<Operand>& product, Tiles& tiles) {
   for (std::int64_t row = 0; row < product.rows; row += kBlockRows) {
-    Rows(product, row).multiply(tiles, ahead);
+    Rows(product, row).multiply(tiles);
   }
 }
 
@@ -180,14 +175,14 @@ template <class Operand>
 Tiles::~Tiles() = default;
 
 template <class Operand>
-void multiply(const Product<Operand>& /*product*/, Tiles& /*tiles*/, const Upcoming& /*upcoming*/) {
+void multiply(const Product<Operand>& /*product*/, Tiles& /*tiles*/) {
   std::abort();  // No other architecture has the target.
 }
 
 #endif
 
-template void multiply(const Product<Bf16Pair>&, Tiles&, const Upcoming&);
-template void multiply(const Product<SignedQuad>&, Tiles&, const Upcoming&);
-template void multiply(const Product<UnsignedQuad>&, Tiles&, const Upcoming&);
+template void multiply(const Product<Bf16Pair>&, Tiles&);
+template void multiply(const Product<SignedQuad>&, Tiles&);
+template void multiply(const Product<UnsignedQuad>&, Tiles&);
 
 }  // namespace stoker::cpu::amx

@@ -1,7 +1,6 @@
 // Products in the tile registers of Intel's AMX. Only for `Target::amx`.
 #pragma once
 
-#include "backends/cpu/amx/lookahead.hpp"
 #include "backends/cpu/simd/gemm.hpp"
 
 namespace stoker::cpu::amx {
@@ -32,6 +31,6 @@ class Tiles {
 /// `product.columns` is a multiple of 64, and zeros fill each row of `a` to a multiple of 16 words.
 /// A result's bits depend on its row and its column alone.
 template <class Operand>
-void multiply(const Product<Operand>& product, Tiles& tiles, const Upcoming& upcoming = {});
+void multiply(const Product<Operand>& product, Tiles& tiles);
 
 }  // namespace stoker::cpu::amx

@@ -49,7 +49,18 @@ int affinity_cpus() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
+bool is_intel() {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 }  // namespace
+
+const std::int64_t kStreamBytesAhead = is_intel() ? 1536 : 448;
 
 std::optional<int> cgroup_cpus(const fs::path& root) {
   std::int64_t cpus = kUnlimited;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -14,6 +15,10 @@ std::optional<int> cgroup_cpus(const std::filesystem::path& root = "/");
 
 /// As many threads as the affinity mask and the cgroup quota allow.
 int available_threads();
+
+/// How far ahead a kernel prefetches each of four streams. Beyond 512 bytes Zen reads slower, while
+/// a Xeon needs more to cover its longer wait.
+extern const std::int64_t kStreamBytesAhead;
 
 std::string processor_name();
 std::size_t physical_memory();

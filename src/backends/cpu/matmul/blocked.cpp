@@ -238,33 +238,11 @@ void BlockedProduct::compute(const Block& block, int worker) const {
     for (std::int64_t row = 0; row < block.rows; row += together) {
       const std::int64_t rows = std::min(together, block.rows - row);
       // The hardware fetches the rest of a row, once it has seen its start.
-      if (!on_tiles_) {
-        prefetch_rows(left.from(row + rows), std::min(rows, block.rows - row - rows),
-                      32 * in_a_word_);
-      }
+      prefetch_rows(left.from(row + rows), std::min(rows, block.rows - row - rows),
+                    32 * in_a_word_);
       for (const Lane& lane : own) pass(block, lane, row, rows, tiles);
     }
   }
-}
-
-/// A pass's share of the next rows, and of the next stretch of a packed strip.
-amx::Upcoming BlockedProduct::upcoming(const Block& block, const Lane& lane,
-                                       std::int64_t row) const {
-  const Piece& piece = lane.piece;
-  const std::int64_t bytes = piece.depth * element_bytes(shape_.operand);
-  const std::int64_t next_k = piece.k + piece.depth;
-  const bool wraps = row + tile_rows_ >= block.rows;
-  const std::int64_t rows = tile_rows_ / block.strips;
-  const std::int64_t first = (wraps ? 0 : row + tile_rows_) + (piece.strip - block.strip) * rows;
-  const auto [left, stride] = spaced(block.left.from(first));
-  amx::Upcoming regions{
-      {{left + (wraps ? next_k : piece.k) * element_bytes(shape_.operand), bytes, rows, stride}}};
-  if (lane.right.depth_stride == kPanelColumns && next_k < shape_.depth) {
-    const std::int64_t share = bytes * kPanelColumns / ceil_div(block.rows, tile_rows_);
-    regions[1] = {lane.right.data + bytes * kPanelColumns + row / tile_rows_ * share, share,
-                  kStripPanels, lane.right.panel_stride * word_bytes_};
-  }
-  return regions;
 }
 
 void BlockedProduct::pass(const Block& block, const Lane& lane, std::int64_t row, std::int64_t rows,
@@ -298,7 +276,7 @@ void BlockedProduct::pass(const Block& block, const Lane& lane, std::int64_t row
         .start_row_stride = from ? from->stride : 0,
         .start_column_stride = from ? from->first.stride : 0};
     if constexpr (!std::is_floating_point_v<Word>) {
-      if (on_tiles_) return amx::multiply(product, tiles, upcoming(block, lane, row));
+      if (on_tiles_) return amx::multiply(product, tiles);
     }
     multiply(product);
   });

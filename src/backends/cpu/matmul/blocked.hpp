@@ -109,8 +109,6 @@ class BlockedProduct : public Job {
   [[nodiscard]] RowsView staged(std::int64_t slot) const;
   void stage(std::int64_t product, std::int64_t row, std::int64_t rows, const RowsView& to) const;
   void compute(const Block& block, int worker) const;
-  [[nodiscard]] amx::Upcoming upcoming(const Block& block, const Lane& lane,
-                                       std::int64_t row) const;
   void pass(const Block& block, const Lane& lane, std::int64_t row, std::int64_t rows,
             amx::Tiles& tiles) const;
 

@@ -6,6 +6,7 @@
 #define STOKER_CPU_PANEL_INL
 #endif
 
+#include "backends/cpu/device/host.hpp"
 #include "backends/cpu/matmul/panels.hpp"
 #include "backends/cpu/simd/vector-inl.hpp"
 #include "ops/quant.hpp"
@@ -16,9 +17,9 @@ namespace stoker::cpu::HWY_NAMESPACE {
 using Words = Vector<std::int32_t>;
 inline constexpr int kWordLanes = kLanes<std::int32_t>;
 
-/// Fetches a line some way further on in a stream. Beyond 512 bytes, four streams read slower.
+/// Fetches a line some way further on in a stream.
 HWY_INLINE void prefetch_past(const void* address) {
-  hwy::Prefetch(static_cast<const std::byte*>(address) + 448);
+  hwy::Prefetch(static_cast<const std::byte*>(address) + kStreamBytesAhead);
 }
 
 HWY_INLINE Words splat_word(std::uint32_t bits) { return splat(static_cast<std::int32_t>(bits)); }
