@@ -70,7 +70,9 @@ def draw_bars(axes: Any, sections: dict[str, Groups], title: str, labelled: bool
 def save(panels: dict[str, dict[str, Groups]], path: Path) -> None:
     """The panels stand side by side, and share a scale and the first one's labels."""
     lines = sum(len(bars) + 1 for bars in next(iter(panels.values())).values())
-    bars = [bar for sections in panels.values() for own in sections.values() for bar in own.values()]
+    bars = [
+        bar for sections in panels.values() for own in sections.values() for bar in own.values()
+    ]
     ratios = [mean_ratio(bar) for bar in bars if bar]
     least, most = min(*ratios, 1) / 1.15, max(*ratios, 2)
     # The captions need room beyond the longest bar.

@@ -14,6 +14,7 @@ import torch
 import transformers
 
 import stoker.torch
+from figures import note
 from random_model import SHAPES
 from side_by_side import peer, prepare_process, race
 
@@ -87,6 +88,9 @@ def compare(
     }
     seconds = race(contenders, flags.turns)
     for name, time in seconds.items():
+        if name != "PyTorch":
+            rates = (ids.numel() / time, ids.numel() / seconds["PyTorch"])
+            note(f"{flags.model}, {task.__name__}, {name}", "tokens/s", *rates, "PyTorch")
         line = f"{task.__name__:9}{name:12}{ids.numel() / time:10,.1f} tokens/s"
         line += f" ({seconds['PyTorch'] / time:.2f}x)"
         print(line + (f"{peaks[name] / 2**20:8,.0f} MiB at most" if on_gpu else ""), flush=True)
