@@ -136,7 +136,9 @@ def device_and_path(text: str) -> tuple[str, str]:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench --all", description=__doc__)
     add = parser.add_argument
-    add("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    add(
+        "--parts", nargs="+", choices=PARTS, default=list(PARTS), metavar="PART", help="%(choices)s"
+    )
     add("--devices", nargs="+", choices=MODELS, help="by default all that are present")
     add("--threads", type=positive, default=2, help="of the CPU; by default 2")
     add("--models", nargs="+", metavar="MODEL", help="names or files, in place of the usual ones")

@@ -124,6 +124,8 @@ def check_flags_of_script(words):
         return
     assert re.search(rf"^  {words[1]}\)", (ROOT / "dev").read_text(), re.MULTILINE)
     script = {"python": words[2:3], "bench": ["bench/compare.py"]}.get(words[1])
+    if words[1:3] == ["bench", "--all"]:
+        script, words = ["bench/suite.py"], words[3:]
     if script:
         source = (ROOT / script[0]).read_text()
         for flag in [word for word in words if word.startswith("--")]:
