@@ -31,7 +31,9 @@ struct TiledProduct {
     batch = {plain.emplace(call), out};
   }
 
-  [[nodiscard]] gpu::Tile tile() const { return tile_for(call, batch.m, n, batch.count); }
+  [[nodiscard]] gpu::Tile tile(Index splits = 1) const {
+    return tile_for(call, batch.m, n, batch.count * splits);
+  }
   [[nodiscard]] Index count(const gpu::Tile& tiles) const {
     return batch.count * tiles.count(batch.m, n);
   }
@@ -118,7 +120,8 @@ class CooperativeProduct {
         halves_{p_.batch.count * p_.batch.m, p_.plain && p_.x.dtype() == DType::f32 ? 2 : 1,
                 round_up(p_.k, matrices_.step())},
         // Each row of tiles decodes the weights again, so those tiles are tall.
-        tile_(p_.plain ? p_.tile() : gpu::Tile{128, 128}),
+        tile_(p_.plain ? p_.tile(std::clamp<Index>(p_.k / 2048, 1, kMostSplits))
+                       : gpu::Tile{128, 128}),
         splits_(useful_splits()) {
     if (!p_.plain) return;
     const gpu::ProductRuns runs(*p_.plain, p_.batch);
@@ -167,11 +170,12 @@ class CooperativeProduct {
   /// The workgroups that a large GPU runs at once.
   static constexpr Index kResident = 256;
   static_assert(kResident <= Gpu::kCounters);
+  static constexpr Index kMostSplits = 8;
 
-  /// Of the depth, where tiles are few. With bf16 matrices, an H200 merges the splits wrongly.
+  /// Of the depth, where tiles are few.
   [[nodiscard]] Index useful_splits() const {
     const Index room = kResident / std::max<Index>(p_.count(tile_), 1);
-    return std::clamp<Index>(std::min(room, p_.k / 1024), 1, half_ == DType::bf16 ? 1 : 4);
+    return std::clamp<Index>(std::min(room, p_.k / 1024), 1, kMostSplits);
   }
 
   [[nodiscard]] Index partials_offset() const {

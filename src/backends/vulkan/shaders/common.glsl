@@ -33,21 +33,31 @@ layout(buffer_reference, buffer_reference_align = 4) buffer Bits32 { uint value;
 layout(buffer_reference, buffer_reference_align = 8) buffer Bits64 { uvec2 value; };
 layout(buffer_reference, buffer_reference_align = 16) buffer Bits128 { uvec4 value; };
 
+// One word in shared memory, as element 0. NVIDIA's driver aligns shared arrays only to their elements,
+// yet loads matrices from them 16 bytes at a time. So beside a matrix, all sizes are multiples of that.
+#define Flag uvec4
+
 #define INFINITY Real(uintBitsToFloat(0x7f800000u))
 // Full subgroups, numbered in order, so that neighbouring threads can exchange values.
 #define THREAD int(gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID)
 // Large dispatches come in slices.
 #define WORKGROUP (uint(pushed.first_workgroup) + gl_WorkGroupID.x)
 
-// Calls `function` with each number below `count`, which is at most 64. In a shader with bf16
-// matrices, NVIDIA's driver does not unroll a large loop, and so keeps what it indexes in memory.
+#define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
+
+// NVIDIA's driver may leave loops rolled, and so keep what they index in memory: large ones in a shader
+// with bf16 matrices, and in some shaders all. These two are written out. CALL_EACH calls `function`
+// with each number below `count`, which is at most 64. For REPEAT it is at most 4.
 #ifdef SOFTWARE
 #define CALL_EACH(function, count) for (int each = 0; each < (count); ++each) function(each)
+#define REPEAT(i, count, statement) for (int i = 0; i < (count); ++i) { statement; }
 #else
 #define CALL_1(f, n, i) if (i < (n)) f(i);
 #define CALL_4(f, n, i) CALL_1(f, n, i) CALL_1(f, n, i + 1) CALL_1(f, n, i + 2) CALL_1(f, n, i + 3)
 #define CALL_16(f, n, i) CALL_4(f, n, i) CALL_4(f, n, i + 4) CALL_4(f, n, i + 8) CALL_4(f, n, i + 12)
 #define CALL_EACH(f, n) { CALL_16(f, n, 0) CALL_16(f, n, 16) CALL_16(f, n, 32) CALL_16(f, n, 48) }
+#define REPEAT_1(i, n, at, s) if (at < (n)) { int i = at; s; }
+#define REPEAT(i, n, s) { REPEAT_1(i, n, 0, s) REPEAT_1(i, n, 1, s) REPEAT_1(i, n, 2, s) REPEAT_1(i, n, 3, s) }
 #endif
 
 Index global_thread() { return Index(WORKGROUP) * THREADS + THREAD; }

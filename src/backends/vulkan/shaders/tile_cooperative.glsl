@@ -8,6 +8,10 @@ void stage();
 void begin_columns(int column);
 void write_results(int row, vec4 sums);
 
+#ifndef SPLITS
+#define SPLITS 1
+#endif
+
 const int LEFT = 0, RIGHT = 1;
 const int SUBGROUPS_DOWN = 2;
 const int DOWN = TILE_ROWS / SUBGROUPS_DOWN / ROWS;
@@ -85,45 +89,56 @@ void multiply_staged() {
   }
 }
 
+// A lane writes runs of four results, which are numbered through its subgroup's matrices.
+const int MATRIX_RUNS = ROWS * COLUMNS / 4;
+#define FIRST_RUN int(gl_SubgroupInvocationID)
+
+void begin_matrix(int i) {
+  if (i % DOWN == 0) begin_columns(OWN_COLUMN + i / DOWN * COLUMNS + FIRST_RUN % (COLUMNS / 4) * 4);
+}
+void finish_run(int i, int run, vec4 sum) { write_results(OWN_ROW + i % DOWN * ROWS + run / (COLUMNS / 4), sum); }
+
 #if SPLITS > 1
 #include "last_to_finish.glsl"
 layout(buffer_reference, buffer_reference_align = 16) coherent buffer Partials { vec4 runs[]; };
 
-Partials partials_of(int split) {
+Partials partials_of(int split, int i) {
   const uint own = (TILE * SPLITS + split) * (THREADS / SUBGROUP) + gl_SubgroupID;
-  return Partials(address_of(PARTIALS, own * (DOWN * ACROSS * ROWS * COLUMNS)));
+  return Partials(address_of(PARTIALS, (own * (DOWN * ACROSS) + i) * ROWS * COLUMNS));
 }
 
-// Each split leaves its sums in PARTIALS. The last to finish adds them in a fixed order.
-bool merge_splits() {
-  Partials partials = partials_of(SPLIT);
-  [[unroll]] for (int i = 0; i < DOWN * ACROSS; ++i) {
-    coopMatStore(sums[i], partials.runs, i * ROWS * COLUMNS / 4, COLUMNS / 4, BY_ROWS);
-    sums[i] = Sums(0.0);
-  }
-  if (!is_last_to_finish(TILE, SPLITS)) return false;
-  [[dont_unroll]] for (int split = 0; split < SPLITS; ++split) {
-    partials = partials_of(split);
-    [[unroll]] for (int i = 0; i < DOWN * ACROSS; ++i) {
-      Sums part;
-      coopMatLoad(part, partials.runs, i * ROWS * COLUMNS / 4, COLUMNS / 4, BY_ROWS);
-      sums[i] += part;
+// Each split has left its sums in PARTIALS. The last to finish adds them in a fixed order.
+void merge_splits() {
+  if (!is_last_to_finish(TILE, SPLITS)) return;
+  const int RUNS_EACH = (MATRIX_RUNS + SUBGROUP - 1) / SUBGROUP;
+  [[dont_unroll]] for (int first = 0; first < DOWN * ACROSS; first += DOWN) {
+    vec4 merged[DOWN * RUNS_EACH];
+    EACH(e, DOWN * RUNS_EACH) {
+      const int run = (FIRST_RUN + e % RUNS_EACH * SUBGROUP) % MATRIX_RUNS;
+      merged[e] = partials_of(0, first + e / RUNS_EACH).runs[run];
+      EACH(split, SPLITS - 1) merged[e] += partials_of(split + 1, first + e / RUNS_EACH).runs[run];
+    }
+    begin_matrix(first);
+    EACH(e, DOWN * RUNS_EACH) {
+      const int run = FIRST_RUN + e % RUNS_EACH * SUBGROUP;
+      if (run < MATRIX_RUNS) finish_run(first + e / RUNS_EACH, run, merged[e]);
     }
   }
-  return true;
 }
 #endif
 
 // Matrices can only be stored whole, so results pass through shared memory to meet the edges.
 void write_matrix(int i) {
-  const int RUNS = ROWS * COLUMNS / 4;
-  const int own = int(gl_SubgroupID) * RUNS;
-  const int lane = int(gl_SubgroupInvocationID);
-  if (i % DOWN == 0) begin_columns(OWN_COLUMN + i / DOWN * COLUMNS + lane % (COLUMNS / 4) * 4);
+  const int own = int(gl_SubgroupID) * MATRIX_RUNS;
+  if (SPLITS == 1) begin_matrix(i);
   coopMatStore(sums[i], results, own, COLUMNS / 4, BY_ROWS);
   subgroupBarrier();
-  for (int run = lane; run < RUNS; run += SUBGROUP) {
-    write_results(OWN_ROW + i % DOWN * ROWS + run / (COLUMNS / 4), results[own + run]);
+  for (int run = FIRST_RUN; run < MATRIX_RUNS; run += SUBGROUP) {
+#if SPLITS > 1
+    partials_of(SPLIT, i).runs[run] = results[own + run];
+#else
+    finish_run(i, run, results[own + run]);
+#endif
   }
   subgroupBarrier();
 }
@@ -144,8 +159,8 @@ void multiply_tile(int steps) {
     barrier();
     multiply_staged();
   }
-#if SPLITS > 1
-  if (!merge_splits()) return;
-#endif
   CALL_EACH(write_matrix, DOWN * ACROSS);
+#if SPLITS > 1
+  merge_splits();
+#endif
 }
