@@ -63,15 +63,18 @@ std::optional<MatrixShape> matrix_shape(VkPhysicalDevice device, VkComponentType
   if (list == nullptr) return std::nullopt;
   const VkCooperativeMatrixPropertiesKHR blank{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
   const auto volume = [](const MatrixShape& s) { return s.rows * s.columns * s.depth; };
+  const auto fits = [](int size) { return size == 8 || size == 16; };
+  const bool bytes = type == VK_COMPONENT_TYPE_SINT8_KHR;
+  const auto sums = bytes ? VK_COMPONENT_TYPE_SINT32_KHR : VK_COMPONENT_TYPE_FLOAT32_KHR;
   std::optional<MatrixShape> best;
   for (const VkCooperativeMatrixPropertiesKHR& offer : list_of(blank, list, device)) {
     const MatrixShape shape{static_cast<int>(offer.MSize), static_cast<int>(offer.NSize),
                             static_cast<int>(offer.KSize)};
-    const bool divides = std::ranges::all_of(std::array{shape.rows, shape.columns, shape.depth},
-                                             [](int size) { return size == 8 || size == 16; });
+    const bool divides = fits(shape.rows) && fits(shape.columns) &&
+                         (fits(shape.depth) || (bytes && shape.depth == 32));
     if (divides && offer.scope == VK_SCOPE_SUBGROUP_KHR && offer.AType == type &&
-        offer.BType == type && offer.CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-        offer.ResultType == offer.CType && (!best || volume(shape) > volume(*best))) {
+        offer.BType == type && offer.CType == sums && offer.ResultType == sums &&
+        offer.saturatingAccumulation == VK_FALSE && (!best || volume(shape) > volume(*best))) {
       best = shape;
     }
   }
@@ -108,6 +111,9 @@ void find_features(Adapter& adapter, std::vector<std::string_view>& missing) {
   if (adapter.f16_matrices && features.bfloat.shaderBFloat16CooperativeMatrix == VK_TRUE) {
     adapter.bf16_matrices = matrix_shape(adapter.handle, VK_COMPONENT_TYPE_BFLOAT16_KHR);
   }
+  if (adapter.f16_matrices && features.v12.shaderInt8 == VK_TRUE) {
+    adapter.i8_matrices = matrix_shape(adapter.handle, VK_COMPONENT_TYPE_SINT8_KHR);
+  }
 }
 
 void find_limits(Adapter& adapter, std::vector<std::string_view>& missing) {
@@ -122,16 +128,18 @@ void find_limits(Adapter& adapter, std::vector<std::string_view>& missing) {
   constexpr VkSubgroupFeatureFlags kSubgroupOperations =
       VK_SUBGROUP_FEATURE_ARITHMETIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
   if ((v11.subgroupSupportedOperations & kSubgroupOperations) != kSubgroupOperations ||
-      v11.subgroupSize < 2) {
+      v11.subgroupSize < 4) {
     missing.emplace_back("subgroup arithmetic and shuffles");
   }
-  if (std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]) < 256) {
-    missing.emplace_back("workgroups of 256");
-  }
+  adapter.max_threads = static_cast<int>(
+      std::min({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024U}));
+  if (adapter.max_threads < 256) missing.emplace_back("workgroups of 256");
   if (limits.maxComputeSharedMemorySize < 32768) missing.emplace_back("32 KiB of shared memory");
 
   adapter.subgroup_size = static_cast<int>(v11.subgroupSize);
-  if (limits.timestampComputeAndGraphics) adapter.seconds_per_tick = limits.timestampPeriod / 1e9;
+  if (limits.timestampComputeAndGraphics == VK_TRUE) {
+    adapter.seconds_per_tick = limits.timestampPeriod / 1e9;
+  }
   adapter.max_workgroups = limits.maxComputeWorkGroupCount[0];
   adapter.max_push_bytes = std::min(limits.maxPushConstantsSize, 256U);
   adapter.max_shared_bytes = limits.maxComputeSharedMemorySize;
@@ -248,6 +256,7 @@ VkDevice create_device(const Adapter& adapter) {
   features.subgroups.computeFullSubgroups = flag(adapter.pins_subgroups);
   features.dot.shaderIntegerDotProduct = flag(adapter.has_integer_dot);
   features.v12.shaderFloat16 = flag(adapter.has_f16);
+  features.v12.shaderInt8 = flag(adapter.i8_matrices.has_value());
   features.matrices.cooperativeMatrix = features.v12.vulkanMemoryModel =
       flag(adapter.f16_matrices.has_value());
   features.bfloat.shaderBFloat16Type = features.bfloat.shaderBFloat16CooperativeMatrix =

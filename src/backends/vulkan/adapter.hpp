@@ -10,7 +10,7 @@
 
 namespace stoker::vulkan {
 
-/// Of a cooperative product: [rows, depth] by [depth, columns], into f32.
+/// Of a cooperative product: [rows, depth] by [depth, columns], into f32 or i32.
 struct MatrixShape {
   int rows;
   int columns;
@@ -28,6 +28,7 @@ struct Adapter {
   std::vector<const char*> extensions;
 
   int subgroup_size = 0;
+  int max_threads = 0;
   std::uint32_t max_workgroups = 0;
   std::uint32_t max_push_bytes = 0;
   std::uint32_t max_shared_bytes = 0;
@@ -50,6 +51,7 @@ struct Adapter {
   bool tailors_shaders = false;
   std::optional<MatrixShape> f16_matrices;
   std::optional<MatrixShape> bf16_matrices;
+  std::optional<MatrixShape> i8_matrices;
 };
 
 /// Real GPUs come before software ones, and discrete before integrated.

@@ -63,16 +63,16 @@ Shader attention_shader(const Call& call, std::string_view file, const Tiling& t
                                       {"k_strides", a.cache_strides(a.k)},
                                       {"v_strides", a.cache_strides(a.v)},
                                       {"y_strides", a.query_strides(call.output())}}) {
-    shader.indices(name, {strides.begin(), 3});
+    shader.strides(name, {strides.begin(), 3});
   }
-  if (a.mask.defined()) shader.indices("mask_strides", a.mask_strides());
-  if (a.lse.defined()) shader.indices("lse_strides", a.lse.strides());
+  if (a.mask.defined()) shader.strides("mask_strides", a.mask_strides());
+  if (a.lse.defined()) shader.strides("lse_strides", a.lse.strides());
   bind_lengths(shader, a);
-  shader.integer("kv_heads", a.kv_heads).integer("group", a.heads / a.kv_heads);
+  shader.integer("kv_heads", a.kv_heads).setting("GROUP", a.heads / a.kv_heads);
   shader.integer("queries", a.queries).integer("tiles", ceil_div(gpu::packed_rows(a), tiling.rows));
   shader.integer("left", std::min(a.left, 4 * kFarthest))
       .integer("right", std::min(a.right, 4 * kFarthest));
-  shader.integer("depth", a.depth).integer("value_depth", a.value_depth).real("scale", a.scale);
+  shader.setting("KEY_SIZE", a.depth).setting("VALUE_SIZE", a.value_depth).real("scale", a.scale);
   if (a.softcap > 0) shader.real("softcap", a.softcap);
   return shader;
 }
@@ -134,6 +134,20 @@ void run_tiled(const Call& call) {
       .dispatch(tile_count(a, kTiledRows));
 }
 
+/// For both shaders on cooperative matrices.
+Decline matrices_decline(const Call& call, const BandMatrices& matrices) {
+  if (!matrices.offered()) return "the device has no cooperative matrices of the cache's dtype";
+  const MatrixShape shape = matrices.shape();
+  if (shape.columns != shape.depth || shape.rows > gpu_of(call).adapter.subgroup_size) {
+    return "the device's cooperative matrices have another shape";
+  }
+  if (deepest(AttentionCall(call)) > 256) return "the head size is above 256";
+  return gpu::attention_aligned(call, 8) ? supports_any(call) : "rows are not aligned to 16 bytes";
+}
+
+Index padded_size(Index head_size) { return round_up(std::max<Index>(head_size, 1), 16); }
+int terms_for(const AttentionCall& a) { return a.q.dtype() == DType::f32 ? 2 : 1; }
+
 /// How attention_cooperative.comp cuts a call.
 class Cooperative {
  public:
@@ -143,21 +157,16 @@ class Cooperative {
         adapter_(gpu_of(call).adapter),
         matrices_(adapter_, a_.k.dtype()),
         shape_(matrices_.shape()),
-        terms_(a_.q.dtype() == DType::f32 ? 2 : 1),
-        depth_(round_up(std::max<Index>(a_.depth, 1), 16)),
-        value_depth_(round_up(std::max<Index>(a_.value_depth, 1), 16)),
+        terms_(terms_for(a_)),
+        depth_(padded_size(a_.depth)),
+        value_depth_(padded_size(a_.value_depth)),
         subgroups_(adapter_.info.software || (terms_ == 2 && gpu::packed_rows(a_) > 64) ? 8 : 4),
         rows_(shares_one_band() ? shape_.rows : Index{subgroups_} * shape_.rows),
         cut_(a_, rows_, value_depth_, kWorkgroups * 4 / subgroups_) {}
 
   [[nodiscard]] Decline declines() const {
-    if (!matrices_.offered()) return "the device has no cooperative matrices of the cache's dtype";
-    if (shape_.columns != shape_.depth || shape_.rows > adapter_.subgroup_size)
-      return "the device's cooperative matrices have another shape";
-    if (deepest(a_) > 256) return "the head size is above 256";
-    if (!gpu::attention_aligned(call_, 8)) return "rows are not aligned to 16 bytes";
-    const Decline small = gpu::too_small_for_matrices(a_);
-    return small ? small : supports_any(call_);
+    const Decline why = matrices_decline(call_, matrices_);
+    return why ? why : gpu::too_small_for_matrices(a_);
   }
 
   [[nodiscard]] std::size_t workspace() const { return sizeof(float) * element_count(cut_.states); }
@@ -205,6 +214,61 @@ class Cooperative {
   gpu::MatrixTiling cut_;
 };
 
+/// How attention_ordered.comp cuts a call. The number of queries has no part in it.
+class Ordered {
+ public:
+  explicit Ordered(const Call& call)
+      : call_(call),
+        a_(call),
+        adapter_(gpu_of(call).adapter),
+        matrices_(adapter_, a_.k.dtype()),
+        shape_(matrices_.shape()) {
+    while (keys_ > shape_.columns &&
+           (shared_bytes() > adapter_.max_shared_bytes || threads() > adapter_.max_threads)) {
+      keys_ /= 2;
+    }
+  }
+
+  [[nodiscard]] Decline declines() const {
+    if (const Decline why = matrices_decline(call_, matrices_)) return why;
+    if (shape_.rows * shape_.columns > 8 * adapter_.subgroup_size ||
+        shape_.columns > adapter_.subgroup_size) {
+      return "the subgroups are too small for their matrices";
+    }
+    return shared_bytes() > adapter_.max_shared_bytes ? "the head size overflows shared memory"
+                                                      : nullptr;
+  }
+
+  void run() const {
+    Shader shader = attention_shader(call_, "attention_ordered.comp", {shape_.rows, threads()});
+    matrices_.declare(shader);
+    shader.define("TERMS", terms_for(a_)).define("DEPTH", padded_size(a_.depth));
+    dispatch_splits(shader.define("KEYS", keys_), call_, tile_count(a_, shape_.rows), 1,
+                    {0, 0, padded_size(a_.value_depth) + 4});
+  }
+
+ private:
+  [[nodiscard]] int threads() const {
+    return keys_ / shape_.columns * terms_for(a_) * adapter_.subgroup_size;
+  }
+
+  [[nodiscard]] Index shared_bytes() const {
+    const Index key_bytes = 2 * padded_size(a_.depth) + 16;
+    const Index value_bytes = 2 * padded_size(a_.value_depth) + 16;
+    const Index term_rows = Index{terms_for(a_)} * shape_.rows;
+    const Index values =
+        std::max({keys_ * value_bytes, term_rows * key_bytes, 2 * value_bytes * shape_.rows});
+    return keys_ * key_bytes + values + term_rows * (6 * keys_ + 32) + 128;
+  }
+
+  const Call& call_;
+  AttentionCall a_;
+  const Adapter& adapter_;
+  BandMatrices matrices_;
+  MatrixShape shape_;
+  int keys_ = 64;
+};
+
 }  // namespace
 
 void add_attention_rows(Table& table) {
@@ -244,6 +308,15 @@ void add_attention_rows(Table& table) {
        .workspace = [](const Call& call) { return Cooperative(call).workspace(); },
        .run = [](const Call& call) { Cooperative(call).run(); }},
       [](const Signature& dtypes) { return is_half(dtypes[1]); });
+  gpu::add_attention_forms(table,
+                           {.backend = Backend::vulkan,
+                            .name = "ordered",
+                            .guarantee = experimental::Guarantee{.batch_invariant = true},
+                            .layouts = Layouts::rows,
+                            .efficiency = {1, 0.05},
+                            .supports = [](const Call& call) { return Ordered(call).declines(); },
+                            .run = [](const Call& call) { Ordered(call).run(); }},
+                           [](const Signature& dtypes) { return is_half(dtypes[1]); });
 }
 
 }  // namespace stoker::vulkan

@@ -30,7 +30,7 @@ struct Pass {
 void bind_rows(Shader& shader, const Call& call, const AttentionCall& a, const Pass& pass) {
   const auto strides = [&](const char* name, const Tensor& rows) {
     const Dims all = a.query_strides(rows);
-    shader.indices(name, {all.begin(), 3});
+    shader.strides(name, {all.begin(), 3});
   };
   shader.reads("G", a.g).reads("Q", a.q).reads("K", a.k).reads("V", a.v);
   strides("g_strides", a.g);
@@ -51,7 +51,7 @@ void bind_rows(Shader& shader, const Call& call, const AttentionCall& a, const P
   shader.writes("STATISTICS", statistics).writes("DQ", call.output());
   strides("dq_strides", call.output());
   if (!pass.takes_saved || !a.y.defined()) return;
-  shader.reads("Y", a.y).reads("SAVED_LSE", a.lse).indices("lse_strides", a.lse.strides());
+  shader.reads("Y", a.y).reads("SAVED_LSE", a.lse).strides("lse_strides", a.lse.strides());
   strides("y_strides", a.y);
 }
 
@@ -69,25 +69,24 @@ Shader gradient_shader(const Call& call, std::string_view file, const Pass& pass
   shader.define("SOFTCAP", a.softcap > 0).define("OFFSET_GIVEN", "args.offset_given");
   bind_rows(shader, call, a, pass);
   shader.reads("SLOPES", a.slopes).reads("MASK", a.mask).reads("LENGTHS", a.kv_lens);
-  if (a.mask.defined()) shader.indices("mask_strides", a.mask_strides());
+  if (a.mask.defined()) shader.strides("mask_strides", a.mask_strides());
   if (a.kv_lens.defined()) {
     shader.may_report(gpu::fault_of(a)).integer("lengths_stride", a.kv_lens.numel() > 1 ? 1 : 0);
   }
   for (const auto& [name, value] : {std::pair{"line_tiles", pass.tiles},
                                     {"tiles", 1},
                                     {"kv_heads", a.kv_heads},
-                                    {"group", a.heads / a.kv_heads},
                                     {"queries", a.queries},
                                     {"capacity", a.capacity},
                                     {"kv_len", a.kv_len},
                                     {"q_offset", a.q_offset.value_or(0)},
                                     {"offset_given", a.q_offset ? 1 : 0},
                                     {"left", std::min(a.left, 4 * kFarthest)},
-                                    {"right", std::min(a.right, 4 * kFarthest)},
-                                    {"depth", a.depth},
-                                    {"value_depth", a.value_depth}}) {
+                                    {"right", std::min(a.right, 4 * kFarthest)}}) {
     shader.integer(name, value);
   }
+  shader.setting("GROUP", a.heads / a.kv_heads);
+  shader.setting("KEY_SIZE", a.depth).setting("VALUE_SIZE", a.value_depth);
   shader.real("scale", a.scale).real("softcap", a.softcap);
   return shader;
 }

@@ -23,9 +23,7 @@ class BandMatrices {
     if (half_ == DType::bf16) shader.extension("GL_EXT_bfloat16");
     shader.define("HOLDS_BF16", half_ == DType::bf16);
     shader.define("SAME_LAYOUT", adapter_.info.description.starts_with("NVIDIA"));
-    shader.define("BAND", shape().rows).define("SIDE", shape().columns);
-    // lavapipe takes a subgroup's barrier for the workgroup's. Its lanes run in step without one.
-    if (adapter_.info.software) shader.define("subgroupBarrier", "subgroupMemoryBarrierShared");
+    shader.define("BAND", shape().rows).define("SIDE", shape().columns).meets_in_subgroups();
   }
 
  private:

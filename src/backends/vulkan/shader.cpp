@@ -84,9 +84,20 @@ Shader& Shader::member(std::string_view name, DType dtype, T value) {
   return *this;
 }
 
+Shader& Shader::setting(std::string_view macro, Index value, bool slight) {
+  if (!slight && !gpu_.adapter.info.software) return define(macro, value);
+  return integer(text("setting_{}", macro), value).define(macro, text("args.setting_{}", macro));
+}
+
 Shader& Shader::extension(std::string_view name) {
   note(Kind::extension, name, 0);
   return *this;
+}
+
+Shader& Shader::meets_in_subgroups() {
+  // lavapipe takes a subgroup's barrier for the workgroup's. Its lanes run in step without one.
+  return gpu_.adapter.info.software ? define("subgroupBarrier", "subgroupMemoryBarrierShared")
+                                    : *this;
 }
 
 Shader& Shader::reads(std::string_view name, const Tensor& tensor) {
@@ -132,6 +143,15 @@ Shader& Shader::index(std::string_view name, Index value) {
 Shader& Shader::indices(std::string_view name, std::span<const Index> values) {
   note(Kind::array, name, std::ssize(values));
   append(values);
+  return *this;
+}
+
+Shader& Shader::strides(std::string_view name, std::span<const Index> values) {
+  if (!std::ranges::all_of(values, std::in_range<std::int32_t, Index>)) {
+    return indices(name, values);
+  }
+  note(Kind::ints, name, std::ssize(values));
+  for (const Index value : values) append<std::int32_t>({{static_cast<std::int32_t>(value)}});
   return *this;
 }
 
@@ -181,6 +201,7 @@ Shader& Shader::reads_quantised(const Tensor& weight, Format format) {
   if (format == Format::nf4) bind_nf4_scales(*this, call_);
   define("FORMAT", format == Format::nf4 ? "nf4" : std::string_view(layout_source(format)));
   define("PACKED", matrix.packed).reads("WEIGHTS", weight);
+  define("GroupCount", matrix.rows * matrix.groups < Index{1} << 32 ? "uint" : "uint64_t");
   index("row_bytes", matrix.row_bytes);
   return integer("weight_rows", matrix.rows).integer("groups", matrix.groups);
 }
@@ -200,6 +221,7 @@ Shader::Declarations Shader::declarations() const {
       case Kind::text: macros += text("#define {} {}\n", name, take(head.number)); break;
       case Kind::extension: macros += text("#extension {} : require\n", name); break;
       case Kind::array: members += text("int64_t {}[{}]; ", name, head.number); break;
+      case Kind::ints: members += text("int {}[{}]; ", name, head.number); break;
       case Kind::member:
         members += text("{} {}; ", type_name(static_cast<DType>(head.number)), name);
         break;

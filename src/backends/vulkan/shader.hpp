@@ -50,7 +50,12 @@ class Shader {
     }
     return *this;
   }
+  /// Defines `macro`: as a constant for a GPU, and as an argument where compiling is what takes
+  /// time, which is in software or if the work is `slight`.
+  Shader& setting(std::string_view macro, Index value, bool slight = false);
   Shader& extension(std::string_view name);
+  /// For a shader that calls `subgroupBarrier` where other subgroups may not.
+  Shader& meets_in_subgroups();
 
   /// Each defines the macro `name` as an `Operand`, unless the tensor is undefined.
   Shader& reads(std::string_view name, const Tensor& tensor);
@@ -64,6 +69,8 @@ class Shader {
   // Each adds `args.name`.
   Shader& index(std::string_view name, Index value);
   Shader& indices(std::string_view name, std::span<const Index> values);
+  /// As `indices`, but as `int`s where they all fit, which spares push constants and arithmetic.
+  Shader& strides(std::string_view name, std::span<const Index> values);
   Shader& integer(std::string_view name, Index value);  ///< An `int`, which must hold it.
   Shader& real(std::string_view name, double value);
 
@@ -81,7 +88,7 @@ class Shader {
   void cover(Index count) { dispatch(ceil_div(count, options_.threads)); }
 
  private:
-  enum class Kind : std::uint8_t { number, text, extension, operand, member, array, file };
+  enum class Kind : std::uint8_t { number, text, extension, operand, member, array, ints, file };
   struct Note;
   struct Declarations {
     std::string macros;

@@ -36,7 +36,7 @@ void run_reduce(const Call& call, const Sweep& sweep, const Tiling& tiling, ops:
                                                     : std::numeric_limits<double>::quiet_NaN());
     } else {
       shader.define("INDEXED", ops::gives_index(fold));
-      add_setting(shader, call, "LEAST", ops::seeks_least(fold) ? 1 : 0);
+      shader.setting("LEAST", ops::seeks_least(fold) ? 1 : 0);
     }
     shader.dispatch(tiling.tiles * (phase == Phase::measure ? tiling.splits : 1));
   });
@@ -52,7 +52,7 @@ void run_cumsum(const Call& call, const Sweep& sweep, const Tiling& tiling) {
 void run_softmax(const Call& call, const Sweep& sweep, const Tiling& tiling, bool logarithm) {
   each_phase(tiling, [&](Phase phase) {
     Shader shader = team_shader(call, "softmax.comp", sweep, tiling, phase, 2);
-    add_setting(shader, call, "LOGARITHM", logarithm ? 1 : 0);
+    shader.setting("LOGARITHM", logarithm ? 1 : 0);
     shader.dispatch(tiling.tiles * tiling.splits);
   });
 }
@@ -81,14 +81,6 @@ gpu::TeamShape team_shape(const Call& call) {
   const DType dtype = call.input(0).dtype();
   return {is_half(dtype) ? 8 : 4, is_half(dtype) || dtype == DType::f32 ? 4 : 0, kThreads, kThreads,
           0};
-}
-
-void add_setting(Shader& shader, const Call& call, std::string_view macro, Index value) {
-  if (gpu_of(call).adapter.info.software) {
-    shader.integer(text("setting_{}", macro), value).define(macro, text("args.setting_{}", macro));
-  } else {
-    shader.define(macro, value);
-  }
 }
 
 Shader team_shader(const Call& call, std::string_view file, const Sweep& sweep,
@@ -121,10 +113,10 @@ Shader team_shader(const Call& call, std::string_view file, const Sweep& sweep,
   }
   shader.integer("line_rank", sweep.lines.rank()).integer("along_rank", sweep.along.rank());
   shader.integer("tiles", tiling.tiles).integer("splits", tiling.splits);
-  add_setting(shader, call, "NEIGHBOURS_ACROSS", sweep.across ? 1 : 0);
-  add_setting(shader, call, "MEMBER_BITS", std::countr_zero(static_cast<unsigned>(tiling.members)));
-  add_setting(shader, call, "ONLY_RUNS", tiling.only_runs);
-  add_setting(shader, call, "PHASE", static_cast<Index>(phase));
+  shader.setting("NEIGHBOURS_ACROSS", sweep.across ? 1 : 0);
+  shader.setting("MEMBER_BITS", std::countr_zero(static_cast<unsigned>(tiling.members)));
+  shader.setting("ONLY_RUNS", tiling.only_runs);
+  shader.setting("PHASE", static_cast<Index>(phase));
   return shader;
 }
 

@@ -14,9 +14,6 @@ enum class Phase : std::uint8_t { whole, measure, write };
 
 gpu::TeamShape team_shape(const Call& call);
 
-/// Defines `macro`. It is a constant for a GPU, and an argument where compiling is what takes time.
-void add_setting(Shader& shader, const Call& call, std::string_view macro, Index value);
-
 /// With all that team.glsl needs. X is the call's first input, and Y its first output. Unless it
 /// `computes`, the shader only compares bits.
 Shader team_shader(const Call& call, std::string_view file, const Sweep& sweep,

@@ -23,7 +23,7 @@ ShaderOptions for_any_dtypes(const Call& call) {
 void run_softmax(const Call& call, const Sweep& sweep, const Tiling& tiling, bool logarithm) {
   each_phase(tiling, [&](Phase phase) {
     Shader shader = team_shader(call, "softmax_backward.comp", sweep, tiling, phase, 3);
-    add_setting(shader, call, "LOGARITHM", logarithm ? 1 : 0);
+    shader.setting("LOGARITHM", logarithm ? 1 : 0);
     shader.reads("FORWARD", call.input(1)).dispatch(tiling.tiles * tiling.splits);
   });
 }
@@ -48,10 +48,10 @@ void run_norm(const Call& call, const gpu::NormBackwardPlan& plan) {
     const auto or_x = [&](const Tensor& operand) { return operand.defined() ? operand : norm.x; };
     shader.reads("FORWARD", norm.x).reads("RESIDUAL", or_x(norm.residual));
     shader.reads("WEIGHT", or_x(norm.weight)).writes("TERMS", partials);
-    add_setting(shader, call, "CENTRED", norm.centred ? 1 : 0);
-    add_setting(shader, call, "SCALED", norm.weight.defined() ? 1 : 0);
-    add_setting(shader, call, "ADDS", norm.residual.defined() ? 1 : 0);
-    add_setting(shader, call, "SUMS", plan.sums);
+    shader.setting("CENTRED", norm.centred ? 1 : 0);
+    shader.setting("SCALED", norm.weight.defined() ? 1 : 0);
+    shader.setting("ADDS", norm.residual.defined() ? 1 : 0);
+    shader.setting("SUMS", plan.sums);
     shader.real("eps", norm.eps).real("share", 1 / static_cast<double>(plan.width));
     shader.index("teams", plan.teams).dispatch(plan.tiling.tiles);
   }
@@ -81,7 +81,7 @@ void run_pad(const Call& call) {
   Shader shader(call, "pad_backward.comp", {.in_f64 = dx.dtype() == DType::f64});
   shader.define("AXES", rank).define("ITEMS", kItems).reads("G", call.input(0)).writes("DX", dx);
   shader.indices("axes", words).index("rows", rows).index("row_threads", row_threads);
-  add_setting(shader, call, "MODE", static_cast<Index>(*call.options<PadOptions>().mode));
+  shader.setting("MODE", static_cast<Index>(*call.options<PadOptions>().mode));
   shader.cover(rows * row_threads);
 }
 

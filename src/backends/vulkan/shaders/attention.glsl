@@ -1,6 +1,7 @@
 // What the attention shaders share. A workgroup takes ROWS of the rows that share one key head.
 // Rows run through the head's group of query heads first, so that one pass over the keys serves
-// them all. LENGTHS, QUERY_COUNTS, TABLE, SLOPES, MASK and LSE are optional.
+// them all. LENGTHS, QUERY_COUNTS, TABLE, SLOPES, MASK and LSE are optional. The settings
+// GROUP, KEY_SIZE and VALUE_SIZE need not be constants.
 #include "math.glsl"
 
 int batch;
@@ -25,7 +26,7 @@ void find_tile(uint tile) {
   kv_head = int(owner % uint(args.kv_heads));
   // Late rows see the most keys, so they start first.
   first_row = (args.tiles - 1 - int(tile % uint(args.tiles))) * ROWS;
-  rows = min(args.queries * args.group - first_row, ROWS);
+  rows = min(args.queries * GROUP - first_row, ROWS);
   live_keys = args.kv_len;
   live_queries = args.queries;
 #ifdef LENGTHS
@@ -37,9 +38,9 @@ void find_tile(uint tile) {
 }
 
 // A row past the tile's end repeats the last one.
-int query_of(int row) { return int(uint(first_row + min(row, rows - 1)) / uint(args.group)); }
+int query_of(int row) { return int(uint(first_row + min(row, rows - 1)) / uint(GROUP)); }
 int head_of(int row) {
-  return kv_head * args.group + int(uint(first_row + min(row, rows - 1)) % uint(args.group));
+  return kv_head * GROUP + int(uint(first_row + min(row, rows - 1)) % uint(GROUP));
 }
 int position_of(int row) {
   return query_of(row) + (OFFSET_GIVEN == 1 ? args.q_offset : live_keys - live_queries);
@@ -59,7 +60,7 @@ bool holds(ivec2 window, int key) { return key >= window.x && key < window.y; }
 #define FOR_EACH_ROUND(base, keys, step) if (keys.x < keys.y) for (int base = keys.x; base < keys.y; base += step)
 
 #define ROW_OF(operand, strides, row) \
-  advanced(operand, batch * strides[0] + head_of(row) * strides[1] + query_of(row) * strides[2])
+  advanced(operand, Index(batch) * strides[0] + Index(head_of(row)) * strides[1] + Index(query_of(row)) * strides[2])
 
 // Where a key lies in the cache: its sequence and its index, or its page and its slot. It is not
 // live unless it is `wanted`, nor if its entry in the table is no page.
@@ -77,7 +78,7 @@ ivec2 slot_of(int key, bool wanted) {
 }
 bool is_live(ivec2 slot) { return (slot.x | slot.y) >= 0; }
 #define CACHED(operand, strides, slot) \
-  advanced(operand, (slot).x * strides[0] + kv_head * strides[1] + (slot).y * strides[2])
+  advanced(operand, Index((slot).x) * strides[0] + Index(kv_head) * strides[1] + Index((slot).y) * strides[2])
 
 // From the product of a query and a key in its window. -inf if the mask hides the key.
 Real score_of(Real product, int row, int key) {
@@ -90,7 +91,7 @@ Real score_of(Real product, int row, int key) {
 #endif
 #ifdef MASK
   const Operand mask = ROW_OF(MASK, args.mask_strides, row);
-  const Index at = key * args.mask_strides[3];
+  const Index at = Index(key) * args.mask_strides[3];
   const Real bias = size_of(mask.type) > 1 ? load(mask, at) : load_bits(mask, at) != 0 ? Real(0) : -INFINITY;
   score = bias == -INFINITY ? bias : score + bias;
 #endif

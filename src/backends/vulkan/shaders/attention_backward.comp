@@ -35,7 +35,7 @@ void multiply_lines(bool values, int first_met, out Real4 products[4]) {
   precise Real4 totals[4] = {Real4(0), Real4(0), Real4(0), Real4(0)};
   Real4 next_owned = read_run(owned, run, widths.x, 1);
   Real4 next_met = read_run(met, run, widths.y, 1);
-  for (int base = 0; base < (values ? args.value_depth : args.depth); base += SIDE) {
+  for (int base = 0; base < (values ? VALUE_SIZE : KEY_SIZE); base += SIDE) {
     barrier();
     EACH(i, 4) {
       slabs[0][run + i][line / 4][line % 4] = next_owned[i];

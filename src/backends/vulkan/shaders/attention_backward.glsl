@@ -6,8 +6,6 @@
 #define ROWS (1 << 28)
 #include "attention.glsl"
 
-#define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
-
 const bool OWNED = OWNS_KEYS == 1;
 const bool MET = !OWNED;
 // The planes of STATISTICS.
@@ -27,7 +25,7 @@ void find_lines(uint tile, int lines) {
 
 int live_lines(bool keys) { return keys ? live_keys : rows; }
 
-int rows_before(int position) { return clamp(position - position_of(0), 0, args.queries) * args.group; }
+int rows_before(int position) { return clamp(position - position_of(0), 0, args.queries) * GROUP; }
 
 // Under a causal mask, the first rows see under a sixteenth of the keys. Their weights are so much
 // larger than the others' that rounding them would show in the whole result.
@@ -47,7 +45,7 @@ Operand line_at(bool key, bool values, int line) {
   return values ? ROW_OF(G, args.g_strides, line) : ROW_OF(Q, args.q_strides, line);
 }
 int width_of(bool key, bool values, int line) {
-  return line >= live_lines(key) ? 0 : values ? args.value_depth : args.depth;
+  return line >= live_lines(key) ? 0 : values ? VALUE_SIZE : KEY_SIZE;
 }
 Real4 read_line(bool key, bool values, int line, int column) {
   return read_run(line_at(key, values, line), column, width_of(key, values, line), 1);
@@ -63,7 +61,7 @@ void write_gradient(bool values, int line, int column, Real4 sum) {
   const Operand target = ROW_OF(DQ, args.dq_strides, line);
   const bool exists = line < rows;
 #endif
-  write_run(target, column, !exists ? 0 : values ? args.value_depth : args.depth, 1, values ? sum : sum * args.scale);
+  write_run(target, column, !exists ? 0 : values ? VALUE_SIZE : KEY_SIZE, 1, values ? sum : sum * args.scale);
 }
 
 Index statistic_at(int plane, int row) {
@@ -87,8 +85,8 @@ void write_statistics(int row, Real origin, Real share, Real mean) {
 // The mean of dP is also g times y. This is the part from every `step`th column on.
 Real saved_mean(int row, int first_column, int step) {
   Real sum = 0;
-  for (int column = first_column; column < args.value_depth; column += step) {
-    sum += dot(read_line(false, true, row, column), read_run(ROW_OF(Y, args.y_strides, row), column, args.value_depth, 1));
+  for (int column = first_column; column < VALUE_SIZE; column += step) {
+    sum += dot(read_line(false, true, row, column), read_run(ROW_OF(Y, args.y_strides, row), column, VALUE_SIZE, 1));
   }
   return sum;
 }

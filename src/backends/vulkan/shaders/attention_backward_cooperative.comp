@@ -8,6 +8,7 @@
 // belief that a thread holds the same elements of `Sums` and of `Left`, is wrong.
 #include "attention_backward.glsl"
 #include "band_matrices.glsl"
+#include "places.glsl"
 
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BAND_START (int(gl_SubgroupID) * BAND)
@@ -25,9 +26,7 @@ const int TERM_PITCH = SIDE / 4 + 2;  // In runs of four.
 shared uvec4 lines[2 * STAGE * PITCH];  // Of q or k, then of g or v. At the end, the results.
 shared float statistics[2][TILE];  // The log-sums and the means of the rows, owned or met.
 shared f16vec4 terms[TILE * TERM_PITCH];  // The bits of each subgroup's next left operand.
-shared float places[BAND * SIDE];
-shared uint half_places[BAND * SIDE / 2];
-shared uint spoilt;
+shared Flag spoilt;
 
 Left owned[2 * BLOCKS];
 Sums sums[(1 + OWNS_KEYS) * BLOCKS];  // Of dq or dk, then of dv.
@@ -43,21 +42,11 @@ int owned_at(int i) { return BAND_START + int(uint(where[i]) / SIDE); }
 int met_at(int i) { return int(uint(where[i]) % SIDE); }
 
 void find_places() {
-  for (int i = THREAD; i < BAND * SIDE / 2; i += THREADS) {
-    places[2 * i] = 2 * i;
-    places[2 * i + 1] = 2 * i + 1;
-    half_places[i] = packHalf2x16(vec2(2 * i, 2 * i + 1));
-  }
-  if (THREAD == 0) spoilt = 0;
+  write_places();
+  if (THREAD == 0) spoilt[0] = 0;
   barrier();
-  coopMatLoad(where, places, 0, SIDE, BY_ROWS);
-#if SAME_LAYOUT
-  Left left_where;
-  coopMatLoad(left_where, half_places, 0, SIDE / 2, BY_ROWS);
-  bool agree = left_where.length() == where.length();
-  EACH(i, where.length()) agree = agree && float(left_where[i]) == where[i];
-  if (!agree) atomicOr(spoilt, 1u);
-#endif
+  where = sum_places();
+  if (SAME_LAYOUT == 1 && !layouts_agree()) atomicOr(spoilt[0], 1u);
 }
 
 void fetch(bool keys, int first) {
@@ -196,7 +185,7 @@ void write_block(int b) {
   subgroupBarrier();
   for (int run = int(gl_SubgroupInvocationID); run < BAND * SIDE / 4; run += SUBGROUP) {
     const uvec4 bits = lines[BAND_START * SIDE / 4 + run];
-    if (any(equal(bits & 0x7f800000u, uvec4(0x7f800000u)))) atomicOr(spoilt, 1u);
+    if (any(equal(bits & 0x7f800000u, uvec4(0x7f800000u)))) atomicOr(spoilt[0], 1u);
     const int column = b % BLOCKS * SIDE + run % (SIDE / 4) * 4;
     write_gradient(b >= BLOCKS, first_line + BAND_START + run / (SIDE / 4), column, uintBitsToFloat(bits));
   }
@@ -225,5 +214,5 @@ void main() {
   barrier();
   CALL_EACH(write_block, (1 + OWNS_KEYS) * BLOCKS);
   barrier();
-  if (THREAD == 0) store_bits(SPOILT, WORKGROUP, spoilt);
+  if (THREAD == 0) store_bits(SPOILT, WORKGROUP, spoilt[0]);
 }

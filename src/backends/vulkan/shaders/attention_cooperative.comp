@@ -1,17 +1,13 @@
 // Attention over a cache of halves, on cooperative matrices of BAND rows and SIDE columns. A
 // subgroup owns a band of rows, and the workgroup stages KEYS keys at a time. Head sizes are padded
-// with zeros to DEPTH and to VALUE_RUNS runs of four. With two TERMS, f32 queries and the weights go
-// in as the sum of two halves. Where there is only one band, the subgroups all own it, and each
-// takes its part of the staged keys.
+// with zeros to DEPTH and to VALUE_RUNS runs of four. Where there is only one band, the subgroups
+// all own it, and each takes its part of the staged keys.
 //
-// Vulkan does not say which elements of a matrix a thread holds. The shader finds out, by loading a
-// matrix whose elements are their own places, and so keeps the softmax in registers. With
-// SAME_LAYOUT the host expects a thread to hold the same elements of `Sums` and of `Left`, which spares
-// the weights a trip through shared memory. Should that be wrong, the rows are summed again, slowly.
-#include "attention_splits.glsl"
-#include "band_matrices.glsl"
-
-#define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
+// The softmax stays in registers, by the places of a thread's elements. With SAME_LAYOUT the host
+// expects a thread to hold the same elements of `Sums` and of `Left`, which spares the weights a trip
+// through shared memory. Should that be wrong, the rows are summed again, slowly.
+#include "attention_terms.glsl"
+#include "places.glsl"
 
 const int SUBGROUPS = THREADS / SUBGROUP;
 const int SHARERS = SUBGROUPS * BAND / ROWS;  // Of a band.
@@ -40,8 +36,6 @@ const int SLOTS = SUBGROUPS * BAND;  // One for each row of each subgroup.
 shared uvec4 keys[max(KEYS * KEY_PITCH, SLOTS * SIDE / 4)];  // At the end, each subgroup's results.
 shared uvec4 values[KEYS * VALUE_PITCH];
 shared f16vec4 terms[SLOTS * TERM_PITCH];  // The bits of each subgroup's next left operand.
-shared float places[BAND * SIDE];
-shared uint half_places[BAND * SIDE / 2];
 shared int peaks[SLOTS];  // Of the scores, as `ordered` has them.
 shared uint magnitudes[SLOTS];  // The bits of each query's largest element.
 
@@ -62,16 +56,6 @@ uvec4 next_keys[PASSES * KEY_LOADS];
 uvec4 next_values[PASSES * VALUE_LOADS];
 ivec2 slots[PASSES];
 
-Sums sum_places() {
-  Sums result;
-  coopMatLoad(result, places, 0, SIDE, gl_CooperativeMatrixLayoutRowMajor);
-  return result;
-}
-Left left_places() {
-  Left result;
-  coopMatLoad(result, half_places, 0, SIDE / 2, gl_CooperativeMatrixLayoutRowMajor);
-  return result;
-}
 int row_at(float place) { return FIRST_ROW + int(uint(place) / SIDE); }
 int column_at(float place) { return int(uint(place) % SIDE); }
 
@@ -79,32 +63,12 @@ int column_at(float place) { return int(uint(place) % SIDE); }
 int ordered(int bits) { return bits < 0 ? bits ^ 0x7fffffff : bits; }
 float weight_at(float difference) { return BIASED == 1 ? exp(difference) : exp2(difference); }
 
-// A power of two that brings an f32 row to the middle of f16's range.
-float leveller(int row) {
-  return TERMS == 1 ? 1.0 : uintBitsToFloat(uint(127 + min(135 - int(magnitudes[slot_for(row)] >> 23), 100)) << 23);
-}
-
-// On the bits, since a compiler may drop a conversion to a half and back.
-float first_term(float whole) {
-  const uint dropped = HOLDS_BF16 == 0 ? 0x1fffu : 0xffffu;
-  return TERMS == 1 ? whole : uintBitsToFloat(floatBitsToUint(whole) + (dropped + 1) / 2 & ~dropped);
-}
-
-// The bits of the half that stands for a term, as an f16 whichever the half is.
-float16_t term_of(float whole, int term) {
-  const float part = term == 0 ? first_term(whole) : whole - first_term(whole);
-  return HOLDS_BF16 == 0 ? float16_t(part) : unpackFloat2x16(floatBitsToUint(part) + 0x8000u).y;
-}
+float leveller(int row) { return leveller_for(magnitudes[slot_for(row)]); }
 
 Left load_term(int term) {
   Left result;
   coopMatLoad(result, terms, FIRST_SLOT * TERM_PITCH + term * SIDE / 4, TERM_PITCH, gl_CooperativeMatrixLayoutRowMajor);
   return result;
-}
-
-// A run of eight halves, or zeros from `width` on.
-uvec4 read_halves(Operand row, int first, int width) {
-  return first < width ? Bits128(row.address + 2 * first).value : uvec4(0);
 }
 
 int fetched_key(int pass) { return pass * (THREADS / TEAM) + THREAD / TEAM; }
@@ -118,7 +82,7 @@ void fetch() {
   EACH(pass, PASSES) {
     const Operand key = CACHED(K, args.k_strides, slots[pass]);
     const Operand value = CACHED(V, args.v_strides, slots[pass]);
-    const ivec2 widths = is_live(slots[pass]) ? ivec2(args.depth, args.value_depth) : ivec2(0);
+    const ivec2 widths = is_live(slots[pass]) ? ivec2(KEY_SIZE, VALUE_SIZE) : ivec2(0);
     EACH(n, KEY_LOADS) next_keys[pass * KEY_LOADS + n] = read_halves(key, 8 * fetched_run(n), widths.x);
     EACH(n, VALUE_LOADS) next_values[pass * VALUE_LOADS + n] = read_halves(value, 8 * fetched_run(n), widths.y);
   }
@@ -138,11 +102,7 @@ void stage() {
 }
 
 void begin_tables() {
-  for (int i = THREAD; i < BAND * SIDE / 2; i += THREADS) {
-    places[2 * i] = 2 * i;
-    places[2 * i + 1] = 2 * i + 1;
-    half_places[i] = packHalf2x16(vec2(2 * i, 2 * i + 1));
-  }
+  write_places();
   if (THREAD < SLOTS) {
     peaks[THREAD] = ordered(floatBitsToInt(-INFINITY));
     magnitudes[THREAD] = 0;
@@ -174,7 +134,7 @@ void load_queries() {
     const Operand query = ROW_OF(Q, args.q_strides, row_of_run(n));
     vec4 largest = vec4(0);
     EACH(block, DEPTH_BLOCKS) {
-      query_runs[block * RUNS_EACH + n] = read_run(query, column_of_run(n, block), args.depth, 1);
+      query_runs[block * RUNS_EACH + n] = read_run(query, column_of_run(n, block), KEY_SIZE, 1);
       largest = max(largest, abs(query_runs[block * RUNS_EACH + n]));
     }
     const float magnitude = max(max(largest.x, largest.y), max(largest.z, largest.w));

@@ -1,27 +1,5 @@
 // The end of attention_cooperative.comp: how the sums in its matrices become rows of the result.
 
-// A hidden value that is not finite spoils a product of matrices, though its weight is 0. This sums
-// one run of a row again, over those keys of `own` that the row sees.
-vec4 repaired(int row, int column, ivec2 own, float origin) {
-  const ivec2 window = window_of(row);
-  vec4 sum = vec4(0);
-  for (int key = max(window.x, own.x); key < min(window.y, own.y); ++key) {
-    const ivec2 slot = slot_of(key, true);
-    if (!is_live(slot)) continue;
-    float product = 0;
-    [[dont_unroll]] for (int d = 0; d < args.depth; d += 4) {
-      product += dot(read_run(ROW_OF(Q, args.q_strides, row), d, args.depth, 1),
-                     read_run(CACHED(K, args.k_strides, slot), d, args.depth, 1));
-    }
-    const float score = score_of(product, row, key);
-    if (score == -INFINITY) continue;
-    sum += exp(score - origin) * read_run(CACHED(V, args.v_strides, slot), column, args.value_depth, 1);
-  }
-  return sum;
-}
-
-bool is_spoilt(vec4 run) { return any(equal(floatBitsToUint(run) & 0x7f800000u, uvec4(0x7f800000u))); }
-
 void meet_sharers() {
   if (SHARERS == 1) subgroupBarrier(); else barrier();
 }
@@ -52,14 +30,6 @@ vec4 shown(int run) {
   return sum;
 }
 
-bool layouts_agree() {
-  const Sums where = sum_places();
-  const Left left_where = left_places();
-  bool agree = left_where.length() == where.length();
-  EACH(i, where.length()) agree = agree && float(left_where[i]) == where[i];
-  return subgroupAll(agree);
-}
-
 // For each of a thread's runs: its row's origin and total, and a bit for each block to repair.
 vec2 softmaxes[RUNS_EACH];
 uint spoilt[RUNS_EACH];
@@ -70,13 +40,13 @@ void write_block(int block) {
   EACH(n, RUNS_EACH) {
     if (row_of_run(n) >= rows || block % SHARERS != gl_SubgroupID % SHARERS) continue;
     const vec4 sum = shown(FIRST_ROW * SIDE / 4 + own_run(n));
-    if (misled || is_spoilt(sum)) spoilt[n] |= 1u << block;
+    if (misled || any(are_special(sum))) spoilt[n] |= 1u << block;
     finish_run(row_of_run(n), column_of_run(n, block) / 4, sum, softmaxes[n].x, softmaxes[n].y);
   }
 }
 
 void write_rows(ivec2 own) {
-  misled = SAME_LAYOUT == 1 && !layouts_agree();
+  misled = SAME_LAYOUT == 1 && !subgroupAll(layouts_agree());
   if (SHARERS > 1) agree_on_origins();
   show(totals);
   EACH(n, RUNS_EACH) {

@@ -18,7 +18,7 @@ ivec2 take_share(ivec2 window, int origin, int step, int least) {
 }
 
 void write_result(int row, int run, Real4 sum, Real origin, Real total) {
-  write_run(ROW_OF(Y, args.y_strides, row), 4 * run, args.value_depth, 1, total == 0 ? Real4(0) : sum / total);
+  write_run(ROW_OF(Y, args.y_strides, row), 4 * run, VALUE_SIZE, 1, total == 0 ? Real4(0) : sum / total);
   if (run == 0) write_lse(row, origin, total);
 }
 

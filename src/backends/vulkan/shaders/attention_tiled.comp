@@ -29,18 +29,18 @@ void score_tile(int first_key, int end) {
   const Operand query = ROW_OF(Q, args.q_strides, line);
   const ivec2 slot = slot_of(first_key + line, first_key + line < end);
   const Operand key = CACHED(K, args.k_strides, slot);
-  const int key_depth = is_live(slot) ? args.depth : 0;
+  const int key_depth = is_live(slot) ? KEY_SIZE : 0;
   vec4 products[4] = {vec4(0), vec4(0), vec4(0), vec4(0)};  // For each key, of the four rows.
-  vec4 next_query = read_run(query, run, args.depth, 1);
+  vec4 next_query = read_run(query, run, KEY_SIZE, 1);
   vec4 next_key = read_run(key, run, key_depth, 1);
-  for (int base = 0; base < args.depth; base += SLAB) {
+  for (int base = 0; base < KEY_SIZE; base += SLAB) {
     barrier();
     [[unroll]] for (int i = 0; i < 4; ++i) {
       slabs[0][run + i][line / 4][line % 4] = next_query[i];
       slabs[1][run + i][line / 4][line % 4] = next_key[i];
     }
     barrier();
-    next_query = read_run(query, base + SLAB + run, args.depth, 1);
+    next_query = read_run(query, base + SLAB + run, KEY_SIZE, 1);
     next_key = read_run(key, base + SLAB + run, key_depth, 1);
     [[unroll]] for (int d = 0; d < SLAB; ++d) {
       const vec4 q = slabs[0][d][OWN_ROWS];
@@ -94,7 +94,7 @@ vec4 next_values[BLOCKS];
 void fetch_values(int key, int end) {
   const ivec2 slot = slot_of(key, key < end);
   [[unroll]] for (int b = 0; b < BLOCKS; ++b) {
-    next_values[b] = read_run(CACHED(V, args.v_strides, slot), 64 * b + 4 * OWN_RUN, is_live(slot) ? args.value_depth : 0, 1);
+    next_values[b] = read_run(CACHED(V, args.v_strides, slot), 64 * b + 4 * OWN_RUN, is_live(slot) ? VALUE_SIZE : 0, 1);
   }
 }
 
@@ -140,7 +140,7 @@ void main() {
     const int row = 4 * OWN_ROWS + i;
     const float weight = total_of(row);
     [[unroll]] for (int b = 0; b < BLOCKS; ++b) {
-      write_run(ROW_OF(Y, args.y_strides, row), 64 * b + 4 * OWN_RUN, row < rows ? args.value_depth : 0, 1,
+      write_run(ROW_OF(Y, args.y_strides, row), 64 * b + 4 * OWN_RUN, row < rows ? VALUE_SIZE : 0, 1,
                 weight == 0 ? vec4(0) : sums[b][i] / weight);
     }
   }
