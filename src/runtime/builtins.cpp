@@ -25,7 +25,8 @@ struct BackendEntry {
 /// In the order that "auto" prefers them.
 constexpr std::array kBackends{
     BackendEntry{Backend::cuda, cuda::devices, cuda::open, cuda::add_kernels, cuda::combiners},
-    BackendEntry{Backend::vulkan, vulkan::devices, vulkan::open, vulkan::add_kernels},
+    BackendEntry{Backend::vulkan, vulkan::devices, vulkan::open, vulkan::add_kernels,
+                 vulkan::combiners},
     BackendEntry{Backend::cpu, cpu::devices, cpu::open, cpu::add_kernels},
 };
 

@@ -1,7 +1,9 @@
 // The Vulkan backend on devices that are smaller, poorer or less lucky than the one at hand.
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <cstdlib>
+#include <limits>
 #include <set>
 #include <string>
 
@@ -145,7 +147,7 @@ TEST_F(Vulkan, SplitsWorkToFitLowLimits) {
 TEST_F(Vulkan, RunsWhatItCanWithoutOptionalFeatures) {
   adapter.has_f64 = adapter.has_integer_dot = adapter.pins_subgroups = false;
   adapter.keeps_f32_subnormals = adapter.keeps_f64_subnormals = false;
-  adapter.f16_matrices = adapter.bf16_matrices = std::nullopt;
+  adapter.f16_matrices = adapter.bf16_matrices = adapter.i8_matrices = std::nullopt;
   const Device device = open();
   expect_verified(device, {"cast map f64, bf16", "mul map bf16, bf16, bf16",
                            "matmul_quant matvec_int8_packed f32, u8, f32"});
@@ -165,6 +167,34 @@ TEST_F(Vulkan, FillsMoreThan65535Workgroups) {
   std::vector<std::uint16_t> bits(all.numel());
   all.read(std::as_writable_bytes(std::span(bits)));
   EXPECT_EQ(std::ranges::count(bits, 0x4700), all.numel());
+}
+
+TEST_F(Vulkan, AProductHasMoreRowsThanItsUsualLanesKeep) {
+  const Device device = open();
+  std::vector<float> weights(8 * 140001);
+  std::vector<float> expected(140001);
+  for (std::size_t row = 0; row < expected.size(); ++row) {
+    weights[8 * row + row % 8] = expected[row] = static_cast<float>(row);
+  }
+  const Tensor weight = Tensor::from_host(device, {140001, 8}, weights).transpose(0, 1);
+  EXPECT_TRUE(matmul(filled(device, {1, 8}, 1), weight).to_vector<float>() == expected);
+}
+
+TEST_F(Vulkan, InvariantAttentionIgnoresAValueThatIsNotFiniteUntilItIsSeen) {
+  const Device device = open();
+  std::vector<float> values(40 * 16);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = std::sin(static_cast<float>(i));
+  const auto tensor = [&] { return Tensor::from_host(device, {1, 1, 40, 16}, values); };
+  const Tensor q = tensor();
+  const Tensor k = cast(q, {DType::f16});
+  const auto attend = [&] {
+    const Tensor v = cast(tensor(), {DType::f16});
+    return attention(q, k, v, {.causal = true}, {.batch_invariant = true}).to_vector<float>();
+  };
+  std::vector<float> expected = attend();
+  values[35 * 16 + 3] = std::numeric_limits<float>::infinity();
+  for (int row = 35; row < 40; ++row) expected[row * 16 + 3] = values[35 * 16 + 3];
+  EXPECT_EQ(attend(), expected);
 }
 
 TEST_F(Vulkan, ReachesPastAnyStorageBufferRange) {

@@ -69,8 +69,8 @@ std::shared_ptr<experimental::DeviceInterface> open(const DeviceInfo& info, Devi
 void add_kernels(experimental::Table& table) {
   for (const auto add :
        {add_map_rows, add_sweep_rows, add_training_rows, add_rope_rows, add_movement_rows,
-        add_lookup_rows, add_nf4_rows, add_matmul_rows, add_gemm_rows, add_conv_rows,
-        add_conv_scan_backward_rows, add_attention_rows, add_attention_backward_rows,
+        add_lookup_rows, add_nf4_rows, add_matvec_rows, add_ordered_product_rows, add_gemm_rows,
+        add_conv_rows, add_conv_scan_backward_rows, add_attention_rows, add_attention_backward_rows,
         add_sampling_rows, add_state_space_rows}) {
     add(table);
   }

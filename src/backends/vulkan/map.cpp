@@ -138,11 +138,15 @@ void dispatch_map(const Call& call, const Mapping& mapping) {
   shader.cover(ceil_div(nest.count(), run * steps));
 }
 
+bool is_lenient(const Call& call, const ops::MapCall& formula) {
+  return formula.fused && call.contract.precision != Precision::strict;
+}
+
 template <bool kFlushingIsHarmless>
 void run_formula(const Call& call) {
   const ops::MapCall formula(call);
-  const bool lenient = formula.fused && call.contract.precision != Precision::strict;
-  dispatch_map(call, {formula.out, formula.inputs, &formula, kFlushingIsHarmless || lenient});
+  dispatch_map(call, {formula.out, formula.inputs, &formula,
+                      kFlushingIsHarmless || is_lenient(call, formula)});
 }
 
 void run_cast(const Call& call) {
@@ -163,6 +167,8 @@ bool is_activation(const experimental::Operator& op) {
 }
 
 }  // namespace
+
+bool formula_may_flush(const Call& call) { return is_lenient(call, ops::MapCall(call)); }
 
 void dispatch_cast(const Call& call, const Tensor& out, const Tensor& x) {
   dispatch_map(call, {out, std::array{&x}});

@@ -4,6 +4,7 @@
 #include "backends/gpu/nf4.hpp"
 #include "backends/vulkan/families.hpp"
 #include "backends/vulkan/formats.hpp"
+#include "backends/vulkan/matvec.hpp"
 #include "core/names.hpp"
 #include "ops/quant/nf4.hpp"
 
@@ -15,14 +16,15 @@ void run_matvec(const Call& call) {
   const bool in_words = gpu::nf4_in_words(call);
   const Index together = in_words && p.m > 1 ? 4 : 1;
   const int rows = in_words ? 4 : 1;
-  const Index teams =
-      std::min<Index>(ceil_div(p.n, 256 / gpu_of(call).adapter.subgroup_size * rows), 1024);
+  const Adapter& adapter = gpu_of(call).adapter;
+  const Index teams = matvec_teams(adapter, 256, ceil_div(p.n, rows), 1024);
   Shader shader(call, "matvec.comp", {.any_dtypes = !in_words});
-  shader.define("TOKENS", together).define("ROWS", rows).define("STEPS", in_words ? 4 : 1);
+  shader.define("IN_ORDER", false).define("TOKENS", together).define("ROWS", rows);
+  define_matvec_rows(shader, adapter, p.n * p.k, p.k / (in_words ? 8 : 2), in_words ? 4 : 1);
   shader.define("NF4_RUN", in_words ? 8 : 2)
       .define("LOW_FIRST", in_words && ops::Nf4Scales(call).low_first);
   bind_nf4_scales(shader, call).reads("WEIGHTS", p.w).reads("X", p.x).writes("Y", call.output());
-  shader.integer("weight_rows", p.n).integer("groups", p.k / (in_words ? 8 : 2));
+  shader.integer("weight_rows", p.n).setting("ONE_TOKEN", p.m == 1 ? 1 : 0);
   shader.index("tokens", p.m).integer("teams", teams).dispatch(teams * ceil_div(p.m, together));
 }
 

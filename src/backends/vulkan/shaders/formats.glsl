@@ -44,6 +44,7 @@ int book_entry(int code) {
 float d_of(uint header) {
   if (LAYOUT.d_type == SCALE_F16) return unpackHalf2x16(header).x;
   if (LAYOUT.d_type == SCALE_F32) return uintBitsToFloat(header);
+  header &= 0xffu;
   return uintBitsToFloat(header < 2 ? 0x00200000u << header : (header - 1) << 23);
 }
 float m_of(uint header) { return unpackHalf2x16(header).y; }

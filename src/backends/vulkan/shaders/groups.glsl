@@ -1,6 +1,7 @@
 // Quantised weights as shaders see them: groups of 32 in one register form, whatever the FORMAT.
 // A PACKED matrix stores that form, each field in a plane of its own so that a subgroup's loads are
-// wide and contiguous. A plain matrix builds it from the blocks on the way.
+// wide and contiguous. A plain matrix builds it from the blocks on the way. GroupCount is a type
+// that can number all the groups.
 #ifdef ABSMAX
 #include "nf4.glsl"
 #else
@@ -31,7 +32,7 @@ const float BYTE_VALUE = HAS_BOOK ? 1 : 1.0 / (1 << (8 - CODE_BITS));
 #define BOOK_COPIES 1
 #endif
 // The entries for each pair of codes. Lanes that read different copies meet in no bank.
-shared uint book[HAS_BOOK ? 256 * BOOK_COPIES : 1];
+shared uint book[HAS_BOOK ? 256 * BOOK_COPIES : 4];
 
 // Every thread must call it before any decodes a group.
 void load_book() {
@@ -45,37 +46,50 @@ void load_book() {
   barrier();
 }
 
+#ifndef ROW_GROUPS
+#define ROW_GROUPS args.groups
+#endif
+
 struct Planes {
   Address top, rest, header, steps;
 };
 
 // Where the fields of a packed matrix's group `index` lie.
-Planes planes_of(Address matrix, Index index) {
-  const uint64_t count = uint64_t(args.weight_rows) * uint(args.groups);
+Planes planes_of(Address matrix, GroupCount index) {
+  const uint64_t count = uint64_t(args.weight_rows) * uint(ROW_GROUPS);
   const uint64_t i = uint64_t(index);
   const int to_blocks = PER_BLOCK > 1 ? 3 : 0;
   const Address rest = matrix + 4 * TOP_BITS * count;
   const Address headers = matrix + 4 * CODE_BITS * count;
   const Address steps = headers + LAYOUT.header_bytes * (count >> to_blocks);
   return Planes(matrix + 4 * TOP_BITS * i, rest + 4 * REST_BITS * i,
-                headers + LAYOUT.header_bytes * (i >> to_blocks), steps + LAYOUT.packed_step_bytes * i);
+                headers + LAYOUT.header_bytes * uint64_t(index >> to_blocks), steps + LAYOUT.packed_step_bytes * i);
 }
 
-// In one access, of up to 16 bytes.
+layout(buffer_reference, buffer_reference_align = 2) buffer Signed16 { int16_t value; };
+layout(buffer_reference, buffer_reference_align = 1) buffer Signed8 { int8_t value; };
+
+// In one access, of up to 16 bytes. The bits above a short field are not defined: to clear them,
+// NVIDIA's driver would wait for the load.
 uvec4 load_field(Address at, int bytes) {
   if (bytes == 16) return Bits128(at).value;
   if (bytes == 8) return uvec4(Bits64(at).value, 0, 0);
-  return uvec4(bytes == 4 ? Bits32(at).value : bytes == 2 ? load_u16(at) : bytes == 1 ? load_u8(at) : 0u, 0, 0, 0);
+  return uvec4(bytes == 4 ? Bits32(at).value : bytes == 2 ? uint(int(Signed16(at).value)) : bytes == 1 ? uint(int(Signed8(at).value)) : 0u, 0, 0, 0);
 }
 
-Group load_group(Index row, int index) {
+// Group `index + ahead` of a row. Loads that differ only in a constant `ahead` share their arithmetic.
+Group load_group(Index row, int index, int ahead) {
+  const int in_blocks = ahead / PER_BLOCK;
+  index += ahead % PER_BLOCK;
 #if PACKED
-  const Planes planes = planes_of(WEIGHTS.address, row * args.groups + index);
-  return Group(load_field(planes.top, 4 * TOP_BITS), load_field(planes.rest, 4 * REST_BITS),
-               load_field(planes.header, LAYOUT.header_bytes).x,
-               load_field(planes.steps, LAYOUT.packed_step_bytes).x);
+  const Planes planes = planes_of(WEIGHTS.address, GroupCount(uint(row)) * uint(ROW_GROUPS) + uint(index));
+  const int further = in_blocks * PER_BLOCK;
+  return Group(load_field(planes.top + 4 * TOP_BITS * further, 4 * TOP_BITS),
+               load_field(planes.rest + 4 * REST_BITS * further, 4 * REST_BITS),
+               load_field(planes.header + LAYOUT.header_bytes * in_blocks, LAYOUT.header_bytes).x,
+               load_field(planes.steps + LAYOUT.packed_step_bytes * further, LAYOUT.packed_step_bytes).x);
 #else
-  const Address block = address_of(WEIGHTS, row * args.row_bytes + Index(index / PER_BLOCK) * LAYOUT.bytes);
+  const Address block = address_of(WEIGHTS, row * args.row_bytes + Index(index / PER_BLOCK + in_blocks) * LAYOUT.bytes);
   const int g = index % PER_BLOCK;
   Group group = Group(uvec4(0), uvec4(0), load_bytes(block + LAYOUT.d_at, LAYOUT.header_bytes), 0u);
   [[unroll]] for (int i = 0; i < STEP_COUNT / PER_BLOCK; ++i) {
@@ -96,6 +110,8 @@ Group load_group(Index row, int index) {
   return group;
 #endif
 }
+
+Group load_group(Index row, int index) { return load_group(row, index, 0); }
 
 // The bytes of weights 4 * word to 4 * word + 3, which are signed unless AFFINE.
 uint bytes_of(Group group, int word) {

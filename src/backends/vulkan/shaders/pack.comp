@@ -14,7 +14,7 @@ void main() {
   const Index row = quotient(index, args.groups);
   if (row >= args.weight_rows) return;
   const Group group = load_group(row, int(index - row * args.groups));
-  const Planes planes = planes_of(Y.address, index);
+  const Planes planes = planes_of(Y.address, GroupCount(index));
   store_field(planes.top, 4 * TOP_BITS, group.top);
   store_field(planes.rest, 4 * REST_BITS, group.rest);
   if ((index & (PER_BLOCK - 1)) == 0) store_field(planes.header, LAYOUT.header_bytes, uvec4(group.header));
