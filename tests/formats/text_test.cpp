@@ -207,6 +207,13 @@ TEST(Jinja, PaysForWhatItCopiesAndCompares) {
   EXPECT_THAT([] { render(std::string(300'000, 'a')); }, fails(unsupported, "the limit of"));
 }
 
+// Copying the result for each character would make this quadratic.
+TEST(Jinja, SlicesALongMessage) {
+  const std::string content(3'000'000, 'a');
+  const ChatTemplate chat{"{{ messages[0][1:-1] }}"};
+  EXPECT_TRUE(chat.render({content}) == content.substr(2));
+}
+
 TEST(Jinja, CountsOperatorsOnEitherSideOfABracket) {
   const std::string sum = repeated("+1", 200);
   EXPECT_EQ(render("{{ (1" + sum + ")" + sum + " }}"), "401");

@@ -66,7 +66,8 @@ using In = const Arguments&;
 
 std::string concatenate(std::string left, std::string_view right) {
   if (std::ssize(left) + std::ssize(right) > kMaxTextBytes) reject_template("its text is too long");
-  return left += right;
+  left += right;
+  return left;
 }
 
 std::string joined(const List& items, std::string_view separator) {
