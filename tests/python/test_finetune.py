@@ -162,7 +162,7 @@ def test_a_bad_line_is_named(job):
     job.prepare()
     for line, cause in [
         (b'{"text": "cut', "invalid JSON"),
-        (b"[", "it is cut short; JSON Lines has one whole object on each line"),
+        (b"[", "invalid JSON: it is cut short; JSON Lines has one whole object on each line"),
         (b'{"text": 7}', "text should be a string"),
         (b'{"prompt": "a"}', 'expected an object with "text" or "messages"'),
         (b'["a"]', "the content should be an object"),
