@@ -60,7 +60,7 @@ class WarpTiling {
 
   [[nodiscard]] Decline declines() const {
     const Decline unfit = tensor_cores_support(call_);
-    return unfit || segmented_ || decodes_ ? unfit : gpu::too_small_for_matrices(a_);
+    return unfit || segmented_ ? unfit : gpu::too_small_for_matrices(a_);
   }
 
   [[nodiscard]] std::size_t workspace() const { return sizeof(float) * element_count(cut_.states); }
