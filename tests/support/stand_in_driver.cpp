@@ -19,7 +19,6 @@ constexpr int kOutOfMemory = 2;
 constexpr std::size_t kMemoryBytes = std::size_t{1} << 30U;
 
 /// What was reserved for the next launch.
-thread_local unsigned shared_limit = 0;
 
 int made(Handle* handle) {
   static int something = 0;
@@ -129,18 +128,22 @@ int cuEventElapsedTime(float*, Handle, Handle) { return kSuccess; }
 int cuModuleLoadData(Handle* module, const void* image) {
   return std::memcmp(image, "\177ELF", 4) == 0 ? made(module) : kInvalidValue;
 }
-int cuModuleGetFunction(Handle* function, Handle, const char*) { return made(function); }
-int cuFuncSetAttribute(Handle, int, int bytes) {
-  const int most = stand_in_architecture == 90 ? 227 : stand_in_architecture >= 80 ? 99 : 64;
-  if (bytes > most << 10) return kInvalidValue;
-  shared_limit = bytes;
+// A function is its limit of shared memory, and lasts as long as the process.
+int cuModuleGetFunction(Handle* function, Handle, const char*) {
+  *function = new unsigned(48U << 10U);
   return kSuccess;
 }
-int cuLaunchKernelEx(const LaunchConfig* config, Handle, void**, void**) {
+int cuFuncSetAttribute(Handle function, int, int bytes) {
+  const int most = stand_in_architecture == 90 ? 227 : stand_in_architecture >= 80 ? 99 : 64;
+  if (bytes > most << 10) return kInvalidValue;
+  *static_cast<unsigned*>(function) = bytes;
+  return kSuccess;
+}
+int cuLaunchKernelEx(const LaunchConfig* config, Handle function, void**, void**) {
   const auto& [blocks, layers, depth] = config->grid;
   const bool fits = blocks >= 1 && blocks < 1U << 31U && layers >= 1 && layers <= 65535 &&
                     depth == 1 && config->block[0] >= 1 && config->block[0] <= 1024 &&
-                    config->shared_bytes <= std::max(48U << 10U, std::exchange(shared_limit, 0));
+                    config->shared_bytes <= *static_cast<unsigned*>(function);
   return fits ? kSuccess : kInvalidValue;
 }
 

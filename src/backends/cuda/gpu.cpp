@@ -14,6 +14,15 @@ int device_at(int index) {
   return device;
 }
 
+Handle load(const std::string& image, std::string_view name) {
+  Handle module = nullptr;
+  Handle function = nullptr;
+  check(driver().module_load(&module, image.data()), "loading a kernel");
+  check(driver().module_function(&function, module, text("stoker_{}", name).c_str()),
+        "loading a kernel");
+  return function;
+}
+
 }  // namespace
 
 int attribute_of(int index, Attribute attribute) {
@@ -114,20 +123,24 @@ void Gpu::give_back(const Block& block) const noexcept {
   }
 }
 
-Handle Gpu::function(const std::string& key, std::string_view name,
+Handle Gpu::function(const std::string& key, std::string_view name, std::size_t shared_bytes,
                      const std::function<std::string()>& source) {
   std::unique_lock lock(mutex_);
-  if (const auto found = functions_.find(key); found != functions_.end()) return found->second;
-  lock.unlock();  // Other threads go on launching meanwhile.
-  const std::string image = compile(source(), architecture_);
-  lock.lock();
-  if (const auto found = functions_.find(key); found != functions_.end()) return found->second;
-  Handle module = nullptr;
-  Handle function = nullptr;
-  check(driver().module_load(&module, image.data()), "loading a kernel");
-  check(driver().module_function(&function, module, text("stoker_{}", name).c_str()),
-        "loading a kernel");
-  return functions_[key] = function;
+  Function& function = functions_[key];
+  if (function.handle == nullptr) {
+    lock.unlock();  // Other threads go on launching meanwhile.
+    const std::string image = compile(source(), architecture_);
+    lock.lock();
+    if (function.handle == nullptr) function.handle = load(image, name);
+  }
+  // Only ever raised, since another thread may be about to launch with more.
+  if (shared_bytes > function.shared_bytes) {
+    check(driver().function_set(function.handle, Driver::kFunctionSharedLimit,
+                                static_cast<int>(shared_bytes)),
+          "reserving shared memory");
+    function.shared_bytes = shared_bytes;
+  }
+  return function.handle;
 }
 
 Fault* Gpu::borrow_fault() {

@@ -53,8 +53,8 @@ class Gpu {
   // The rest need a `Use`.
 
   /// The kernel `stoker_<name>` of the module that `key` names, which is compiled from `source()`
-  /// once.
-  Handle function(const std::string& key, std::string_view name,
+  /// once. It may be launched with `shared_bytes` of dynamic shared memory.
+  Handle function(const std::string& key, std::string_view name, std::size_t shared_bytes,
                   const std::function<std::string()>& source);
 
   /// A clear word of host memory that kernels can write.
@@ -62,6 +62,11 @@ class Gpu {
   void return_fault(Fault* fault);
 
  private:
+  struct Function {
+    Handle handle = nullptr;
+    std::size_t shared_bytes = 0;  ///< The most that a launch may ask for.
+  };
+
   struct Block {
     void* address;
     Handle stream;
@@ -80,7 +85,7 @@ class Gpu {
   Handle pool_ = nullptr;  ///< Null if the GPU has no stream-ordered allocation.
 
   std::mutex mutex_;
-  std::unordered_map<std::string, Handle> functions_;
+  std::unordered_map<std::string, Function> functions_;
   std::vector<Fault*> spare_faults_;
 
   std::mutex memory_mutex_;

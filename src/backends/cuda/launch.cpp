@@ -31,17 +31,10 @@ void launch_erased(const Call& call, const Program& program, const Grid& grid,
            program.file, program.function, program.template_arguments, program.prelude}) {
     key.append(part).push_back('\0');
   }
-  Handle function = device.gpu().function(key, program.function, [&] {
+  Handle function = device.gpu().function(key, program.function, grid.shared_bytes, [&] {
     return text(kEntry, program.file, program.prelude, program.function, program.template_arguments,
                 grid.threads, grid.resident);
   });
-
-  // A kernel gets 48 KB unasked, but its static memory counts towards that.
-  if (grid.shared_bytes > 0) {
-    check(driver().function_set(function, Driver::kFunctionSharedLimit,
-                                static_cast<int>(grid.shared_bytes)),
-          "reserving shared memory");
-  }
 
   // Only inside a graph: there, nothing that writes a packed weight can come just before.
   const bool overlap = call.stream != device.stream() && device.gpu().overlaps_launches();
