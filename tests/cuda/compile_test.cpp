@@ -123,8 +123,9 @@ TEST_F(Nvrtc, CompilesEveryRowForTheOldestGpu) {
       continue;
     }
     const int launched = launch_samples(*row, *device, true);
-    EXPECT_EQ(launched > 0, row->name != "matvec" && row->name.find("mma") == std::string::npos)
-        << label(*row);
+    const bool on_tensor_cores =
+        row->name.find("mma") != std::string::npos || row->name == "segmented";
+    EXPECT_EQ(launched > 0, row->name != "matvec" && !on_tensor_cores) << label(*row);
   }
 }
 
