@@ -2,6 +2,7 @@
 // `stoker verify` does that on a real GPU.
 #include <gtest/gtest.h>
 
+#include <limits>
 #include <optional>
 #include <set>
 #include <string>
@@ -18,8 +19,8 @@ extern "C" int stand_in_architecture;
 namespace stoker::experimental {
 namespace {
 
-/// Returns how many of the row's samples it took.
-int launch_samples(const Kernel& row, const Device& device, bool first_only) {
+/// Returns how many of the row's samples it took, which is at most `most`.
+int launch_samples(const Kernel& row, const Device& device, int most) {
   const Operator& op = table().find(row.op);
   int launched = 0;
   for (const Sample& sample : op.samples(row.dtypes)) {
@@ -31,7 +32,7 @@ int launch_samples(const Kernel& row, const Device& device, bool first_only) {
     std::vector<Tensor> outputs(op.outputs.size());
     try {
       dispatch(op, operands, outputs, {sample.options.get(), {}, &row});
-      if (++launched == 1 && !first_only) {
+      if (++launched == 1 && most > 1) {
         for (const Tiling& tiling : row.tilings) {
           dispatch(op, operands, outputs, {sample.options.get(), {}, &row, tiling});
         }
@@ -39,7 +40,7 @@ int launch_samples(const Kernel& row, const Device& device, bool first_only) {
     } catch (const Error& error) {
       EXPECT_EQ(error.code(), ErrorCode::no_kernel) << describe(op, sample) << ": " << error.what();
     }
-    if (first_only && launched > 0) break;
+    if (launched == most) break;
   }
   return launched;
 }
@@ -91,12 +92,14 @@ class Nvrtc : public testing::Test {
 };
 
 // There are thousands of variants, at a tenth of a second or more each. These two tests take
-// every kernel, with all its samples for bf16 and with one for some other dtypes.
+// every kernel, with one sample for some dtypes. For bf16 Hopper gets three, or in the full
+// tests all.
 
 TEST_F(Nvrtc, CompilesEveryRowForHopper) {
   const std::optional<Device> device = open_with(90);
   if (!device) GTEST_SKIP() << "this process has opened another GPU";
   launch_every_primitive(*device);
+  const int most = test::tests_are_full() ? std::numeric_limits<int>::max() : 3;
   std::set<std::string> covered;
   for (const Kernel* row : test::some_rows(Backend::cuda)) {
     if (!is_ours(*row)) continue;
@@ -107,7 +110,7 @@ TEST_F(Nvrtc, CompilesEveryRowForHopper) {
     const bool new_output = covered.insert(text("{} to {}", family, row->dtypes.back())).second;
     if (!thorough && !new_input && !new_output) continue;
     // The plain matvec takes only a transposed weight, which no sample has.
-    const int launched = launch_samples(*row, *device, !thorough);
+    const int launched = launch_samples(*row, *device, thorough ? most : 1);
     EXPECT_TRUE(launched > 0 || row->name == "matvec") << label(*row);
   }
 }
@@ -122,7 +125,7 @@ TEST_F(Nvrtc, CompilesEveryRowForTheOldestGpu) {
         !stands_for_its_family(*row) || !covered.insert(family_of(*row)).second) {
       continue;
     }
-    const int launched = launch_samples(*row, *device, true);
+    const int launched = launch_samples(*row, *device, 1);
     const bool on_tensor_cores =
         row->name.find("mma") != std::string::npos || row->name == "segmented";
     EXPECT_EQ(launched > 0, row->name != "matvec" && !on_tensor_cores) << label(*row);

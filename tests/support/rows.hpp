@@ -15,7 +15,7 @@
 namespace stoker::test {
 
 /// For the tests that would take too long on every row. Each kernel of each operator comes with
-/// bf16, or else its first signature, and with one in 16 of the others, which `shift` changes.
+/// bf16, or else its first signature, and with one in 40 of the others, which `shift` changes.
 /// Under `./dev test --full`, all come.
 inline std::vector<const experimental::Kernel*> some_rows(Backend backend, std::size_t shift = 0) {
   std::map<std::string, std::vector<const experimental::Kernel*>> kernels;
@@ -30,7 +30,7 @@ inline std::vector<const experimental::Kernel*> some_rows(Backend backend, std::
     const experimental::Kernel* certain = half != rows.end() ? *half : rows.front();
     ++shift;
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      if (all || rows[i] == certain || (i + shift) % 16 == 0) chosen.push_back(rows[i]);
+      if (all || rows[i] == certain || (i + shift) % 40 == 0) chosen.push_back(rows[i]);
     }
   }
   return chosen;
