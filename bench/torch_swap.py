@@ -26,17 +26,7 @@ TOLERANCES = {"f32": 1e-4, "bf16": 5e-2}
 
 
 def make_models(name: str, device: str, dtype: str) -> dict[str, Any]:
-    shape = SHAPES[name]
-    config = transformers.AutoConfig.for_model(
-        "llama",
-        vocab_size=shape.vocabulary,
-        hidden_size=shape.width,
-        intermediate_size=shape.hidden,
-        num_hidden_layers=shape.layers,
-        num_attention_heads=shape.heads,
-        num_key_value_heads=shape.kv_heads,
-        tie_word_embeddings=shape.tied_output,
-    )
+    config = transformers.AutoConfig.for_model("llama", **SHAPES[name].settings())
     models: Any = transformers.AutoModelForCausalLM
     with torch.device(device):
         model = models.from_config(config, dtype=DTYPES[dtype]).eval()

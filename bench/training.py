@@ -53,16 +53,7 @@ class Figures:
 def write_model_and_data(folder: Path, case: Case) -> torch.Tensor:
     """Gives the tokens."""
     shape = SHAPES["135m"]
-    config = transformers.AutoConfig.for_model(
-        "llama",
-        vocab_size=shape.vocabulary,
-        hidden_size=shape.width,
-        intermediate_size=shape.hidden,
-        num_hidden_layers=shape.layers,
-        num_attention_heads=shape.heads,
-        num_key_value_heads=shape.kv_heads,
-        tie_word_embeddings=shape.tied_output,
-    )
+    config = transformers.AutoConfig.for_model("llama", **shape.settings())
     torch.manual_seed(0)
     models: Any = transformers.AutoModelForCausalLM
     models.from_config(config).save_pretrained(folder)
