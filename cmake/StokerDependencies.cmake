@@ -34,6 +34,9 @@ stoker_require(glslang::glslang
   URL https://github.com/KhronosGroup/glslang/archive/refs/tags/16.0.0.tar.gz
   OPTIONS BUILD_EXTERNAL=OFF ENABLE_OPT=OFF ENABLE_HLSL=OFF ENABLE_GLSLANG_BINARIES=OFF
           GLSLANG_TESTS=OFF GLSLANG_ENABLE_INSTALL=OFF)
+if(SPIRV-Tools_DIR)  # A packaged glslang brings it along.
+  stoker_licence_from_package(SPIRV-Tools ${SPIRV-Tools_DIR})
+endif()
 
 # Its CMake package calls every release 0.6, so the header must show its age itself.
 stoker_require(DLPack::headers
@@ -67,14 +70,14 @@ if(STOKER_MODELS)
     OPTIONS UTF8PROC_INSTALL=OFF)
 
   # Headers only: libcurl is opened when a model has to be downloaded.
-  stoker_require(CURL::headers
+  stoker_require(CURL::headers NOT_SHIPPED
     HEADER curl/curl.h
     CONDA "libcurl>=7.88,<9"
     URL https://github.com/curl/curl/releases/download/curl-8_10_1/curl-8.10.1.tar.xz)
 endif()
 
 if(STOKER_TESTS)
-  stoker_require(GTest::gmock_main
+  stoker_require(GTest::gmock_main NOT_SHIPPED
     PACKAGE GTest 1.12
     CONDA "gmock>=1.12,<1.15" "gtest>=1.12,<1.15"
     URL https://github.com/google/googletest/archive/refs/tags/v1.14.0.tar.gz

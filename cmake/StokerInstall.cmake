@@ -1,10 +1,12 @@
-# Headers, bundled libraries and what find_package(stoker) and pkg-config read.
+# Headers, bundled libraries, licences and what find_package(stoker) and pkg-config read.
 
 include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/stoker)
 set(version_file ${PROJECT_BINARY_DIR}/stoker-config-version.cmake)
 write_basic_package_version_file(${version_file} COMPATIBILITY SameMajorVersion)
+
+stoker_licence_from_folder(stoker ${PROJECT_SOURCE_DIR})
 
 install(DIRECTORY include/stoker TYPE INCLUDE)
 install(DIRECTORY ${STOKER_BUNDLE_DIR} TYPE LIB)

@@ -12,8 +12,10 @@
 #   URL <archive>                      the upstream release
 #   UPSTREAM_TARGET <name>             upstream's name for <target>, if that differs
 #   OPTIONS <variable>=<value>...      settings for upstream's build
+#   NOT_SHIPPED                        none of its code is installed, so neither is its licence
 
 include(FetchContent)
+include(StokerLicences)
 
 find_program(STOKER_CONDA NAMES micromamba mamba conda pixi)
 
@@ -28,6 +30,8 @@ endfunction()
 macro(_stoker_find)
   if(arg_PACKAGE)
     find_package(${arg_PACKAGE} CONFIG QUIET GLOBAL HINTS ${prefix})
+    list(GET arg_PACKAGE 0 package)
+    set(found_at ${${package}_DIR})
   else()
     find_path(${name}_INCLUDE_DIR ${arg_HEADER} HINTS ${prefix}/include PATH_SUFFIXES ${arg_FOLDER}
       VALIDATOR _stoker_check_header)
@@ -38,6 +42,7 @@ macro(_stoker_find)
       add_library(${target} INTERFACE IMPORTED GLOBAL)
       target_include_directories(${target} INTERFACE ${${name}_INCLUDE_DIR})
       target_link_libraries(${target} INTERFACE ${${name}_LIBRARY})
+      set(found_at ${${name}_INCLUDE_DIR}/${arg_HEADER})
     endif()
   endif()
 endmacro()
@@ -86,19 +91,26 @@ endmacro()
 
 function(stoker_require target)
   cmake_parse_arguments(PARSE_ARGV 1 arg
-    "" "HEADER;FOLDER;CONTAINING;LIBRARY;URL;UPSTREAM_TARGET" "PACKAGE;CONDA;OPTIONS")
+    NOT_SHIPPED "HEADER;FOLDER;CONTAINING;LIBRARY;URL;UPSTREAM_TARGET" "PACKAGE;CONDA;OPTIONS")
+  if(TARGET ${target})
+    return()  # The enclosing project brings its own, and answers for its licence.
+  endif()
   string(REGEX MATCH "^[^:]+" name ${target})
   set(prefix ${PROJECT_BINARY_DIR}/conda/${name})
   list(APPEND CMAKE_PREFIX_PATH ${prefix})  # For the packages that this one needs.
 
-  if(NOT TARGET ${target})
-    _stoker_find()
-  endif()
+  _stoker_find()
   if(NOT TARGET ${target} AND STOKER_CONDA)
     _stoker_install_from_conda()
     _stoker_find()
   endif()
+
   if(NOT TARGET ${target})
     _stoker_build_from_upstream()
+    if(NOT arg_NOT_SHIPPED)
+      stoker_licence_from_folder(${name} ${source})
+    endif()
+  elseif(NOT arg_NOT_SHIPPED)
+    stoker_licence_from_package(${name} ${found_at})
   endif()
 endfunction()

@@ -5,7 +5,7 @@
 #
 #   bin/          programs
 #   lib/          Stoker's libraries
-#   lib/stoker/   the third-party libraries that they load
+#   lib/stoker/   the third-party libraries that they load, and every licence
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

@@ -3,6 +3,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
+cmake_path(GET NB_DIR PARENT_PATH site_packages)
+stoker_licence_from_folder(nanobind ${site_packages}/nanobind-*.dist-info/licenses)
+stoker_licence_from_header(robin_map ${NB_DIR}/ext/robin_map/include/tsl/robin_map.h)
+
 # The installation's prefix is the package's folder: the module lies beside bin/ and lib/.
 stoker_glob(sources python/src/*.cpp)
 nanobind_add_module(_native NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})

@@ -19,12 +19,27 @@ LIBRARIES = Path(stoker.__file__).parent / "lib"
 # With this flag, and two folders below the source, a build finds its objects in ccache.
 AS_IN_DEV = "CMAKE_COMPILE_WARNING_AS_ERROR=ON"
 builds_anew = pytest.mark.skipif(not IS_FULL, reason="it builds anew, so only under --full")
+# Whose code an installation holds, beside the libraries that lie in lib/stoker/.
+COMPILED_IN = "stoker CLI11 DLPack nanobind nlohmann_json robin_map Vulkan VulkanMemoryAllocator"
 
 
 def output_of(*command, **options):
     result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
     return result.stdout
+
+
+def check_licences(prefix):
+    bundle = prefix / "lib/stoker"
+    texts = {
+        folder.name.lower(): "".join(p.read_text() for p in folder.rglob("*") if p.is_file())
+        for folder in bundle.glob("licenses/*")
+    }
+    assert set(COMPILED_IN.lower().split()) <= texts.keys()
+    for library in bundle.glob("*.so*"):
+        assert library.name.lower().removeprefix("lib").startswith(tuple(texts)), library
+    for name, text in texts.items():
+        assert re.search("Permission is hereby|Redistribution and use|TERMS AND COND", text), name
 
 
 def build_and_run_engines(folder, build, keyword, *options):
@@ -48,6 +63,7 @@ def test_an_outside_project_finds_an_installation_that_has_moved(tmp_path):
     )
     assert str(ROOT) not in output_of("ldd", tmp_path / "build/engine", env={})
     assert "cpu" in output_of(prefix / "bin/stoker", "devices")
+    check_licences(prefix)
 
 
 @builds_anew
@@ -67,6 +83,7 @@ def install_and_run(folder, *arguments):
     assert len(json.loads(output_of(*command, cwd=folder, env={}))["tokens"]) == 3
     (program,) = folder.glob("venv/lib/*/site-packages/stoker/bin/stoker")
     assert str(ROOT) not in output_of("ldd", program, env={})
+    check_licences(program.parents[1])
 
 
 def test_the_wheel_is_small_and_runs_anywhere(tmp_path):
