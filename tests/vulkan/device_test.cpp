@@ -3,9 +3,11 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <functional>
 #include <limits>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "backends/vulkan/device.hpp"
 #include "core/names.hpp"
@@ -65,6 +67,45 @@ void expect_error(ErrorCode code, const char* words, Action action) {
     EXPECT_EQ(error.code(), code);
     EXPECT_THAT(error.what(), HasSubstr(words));
   }
+}
+
+/// While it lives, `instead` takes the calls to a Vulkan function, with the real one put first.
+template <class Result, class... Arguments>
+class Intercepted {
+ public:
+  using Function = Result (*)(Arguments...);
+
+  template <class Instead>
+  Intercepted(Result (*const& function)(Arguments...), Instead instead)
+      : slot_(const_cast<Function&>(function)), real_(function) {
+    handler() = [this, instead](Arguments... arguments) { return instead(real_, arguments...); };
+    slot_ = [](Arguments... arguments) { return handler()(arguments...); };
+  }
+  Intercepted(const Intercepted&) = delete;
+  Intercepted& operator=(const Intercepted&) = delete;
+  ~Intercepted() { slot_ = real_; }
+
+ private:
+  static std::function<Result(Arguments...)>& handler() {
+    static std::function<Result(Arguments...)> current;
+    return current;
+  }
+
+  Function& slot_;
+  Function real_;
+};
+
+/// The adapter, if its driver's answer to `query` had one structure changed.
+template <class Structure, class Query, class Change>
+Adapter examined_with(const Adapter& adapter, const Query& query, VkStructureType type,
+                      Change change) {
+  const Intercepted changed(query, [&](Query real, VkPhysicalDevice device, auto* head) {
+    real(device, head);
+    for (auto* link = static_cast<VkBaseOutStructure*>(head->pNext); link; link = link->pNext) {
+      if (link->sType == type) change(*reinterpret_cast<Structure*>(link));
+    }
+  });
+  return examine(adapter.handle, 0);
 }
 
 TEST_F(Vulkan, SubgroupRowsKeepTheirGuarantees) {
@@ -145,7 +186,7 @@ TEST_F(Vulkan, SplitsWorkToFitLowLimits) {
 }
 
 TEST_F(Vulkan, RunsWhatItCanWithoutOptionalFeatures) {
-  adapter.has_f64 = adapter.has_integer_dot = adapter.pins_subgroups = false;
+  adapter.has_f64 = adapter.has_integer_dot = false;
   adapter.keeps_f32_subnormals = adapter.keeps_f64_subnormals = false;
   adapter.f16_matrices = adapter.bf16_matrices = adapter.i8_matrices = std::nullopt;
   const Device device = open();
@@ -247,17 +288,141 @@ TEST_F(Vulkan, ReportsFullMemoryAndGoesOn) {
   EXPECT_THAT(filled(device, {5}, 2).to_vector<float>(), Each(2));
 }
 
-TEST_F(Vulkan, ReportsALostDevice) {
+TEST_F(Vulkan, ALostDeviceStaysLost) {
   const Tensor x = filled(open(), {5}, 2);
-  x.device().synchronize();
-  PFN_vkQueueSubmit& submit = const_cast<Api&>(api()).vkQueueSubmit;
-  const PFN_vkQueueSubmit real = submit;
-  submit = [](VkQueue, std::uint32_t, const VkSubmitInfo*, VkFence) {
-    return VK_ERROR_DEVICE_LOST;
+  const auto expect_lost = [&] {
+    expect_error(ErrorCode::device_failure, "the Vulkan device was lost",
+                 [&] { return x.to_vector<float>(); });
   };
-  expect_error(ErrorCode::device_failure, "the Vulkan device was lost",
-               [&] { return neg(x).to_vector<float>(); });
-  submit = real;
+  {
+    const Intercepted lost(api().vkQueueSubmit, [](auto...) { return VK_ERROR_DEVICE_LOST; });
+    expect_lost();
+  }
+  expect_lost();
+}
+
+TEST_F(Vulkan, ABatchThatCouldNotBeSubmittedRunsLater) {
+  const Tensor x = Tensor::from_host(open(), {3}, std::vector<float>{1, 2, 3});
+  const std::vector<Dispatch> doubling = dispatches_of_add(x, x, x);
+  const std::shared_ptr<const Replay> replay = gpu->queue.record(doubling);
+  gpu->queue.run(doubling);
+  {
+    const Intercepted full(api().vkQueueSubmit,
+                           [](auto...) { return VK_ERROR_OUT_OF_HOST_MEMORY; });
+    expect_error(ErrorCode::out_of_memory, "submitting", [&] { gpu->queue.time({}); });
+    expect_error(ErrorCode::out_of_memory, "submitting", [&] { gpu->queue.run(replay); });
+  }
+  EXPECT_THAT(x.to_vector<float>(), testing::ElementsAre(2, 4, 6));
+  EXPECT_GT(gpu->queue.time(doubling), 0);
+  EXPECT_THAT(x.to_vector<float>(), testing::ElementsAre(4, 8, 12));
+}
+
+TEST_F(Vulkan, ABatchThatCouldNotBeRecordedIsNeverTakenAsDone) {
+  const Tensor x = Tensor::from_host(open(), {3}, std::vector<float>{1, 2, 3});
+  {
+    const Intercepted full(api().vkEndCommandBuffer,
+                           [](auto...) { return VK_ERROR_OUT_OF_DEVICE_MEMORY; });
+    expect_error(ErrorCode::out_of_memory, "recording", [&] { x.device().synchronize(); });
+  }
+  expect_error(ErrorCode::out_of_memory, "recording", [&] { return x.to_vector<float>(); });
+}
+
+TEST_F(Vulkan, KeepsOfAPipelineCacheOnlyWhatTheDriverWrote) {
+  std::vector<std::size_t> seeds;
+  const Intercepted seeded(
+      api().vkCreatePipelineCache,
+      [&](auto real, VkDevice device, const VkPipelineCacheCreateInfo* seed, auto... rest) {
+        seeds.push_back(seed->initialDataSize);
+        return real(device, seed, rest...);
+      });
+  const Intercepted full(
+      api().vkGetPipelineCacheData,
+      [](auto real, VkDevice device, VkPipelineCache cache, std::size_t* bytes, void* data) {
+        return data ? VK_ERROR_OUT_OF_HOST_MEMORY : real(device, cache, bytes, data);
+      });
+  adapter.driver_identity += ", short of memory";
+  open();
+  for (const char* key : {"made", "read back"}) {
+    gpu->pipelines.get(key, [] { return "layout(local_size_x = SUBGROUP) in; void main() {}"; });
+  }
+  EXPECT_THAT(seeds, testing::ElementsAre(0, 0));
+}
+
+TEST(VulkanLists, AreWholeOrAnError) {
+  std::uint32_t length = 1;
+  const auto growing = [&](std::uint32_t* count, int* items) {
+    if (items == nullptr) *count = std::exchange(length, 3);
+    if (items != nullptr) std::fill_n(items, *count, 7);
+    return items == nullptr || *count == length ? VK_SUCCESS : VK_INCOMPLETE;
+  };
+  EXPECT_THAT(list_of(0, growing), testing::ElementsAre(7, 7, 7));
+  const auto failing = [](std::uint32_t* count, const int* items) {
+    *count = 1;
+    return items == nullptr ? VK_SUCCESS : VK_ERROR_OUT_OF_HOST_MEMORY;
+  };
+  expect_error(ErrorCode::out_of_memory, "listing", [&] { list_of(0, failing); });
+}
+
+TEST_F(Vulkan, HeedsWhatALesserDriverReports) {
+  const auto& features = api().vkGetPhysicalDeviceFeatures2;
+  const auto& properties = api().vkGetPhysicalDeviceProperties2;
+  const Adapter ragged = examined_with<VkPhysicalDeviceSubgroupSizeControlFeatures>(
+      adapter, features, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES,
+      [](auto& subgroups) { subgroups.computeFullSubgroups = VK_FALSE; });
+  EXPECT_THAT(ragged.info.why_absent, HasSubstr("lacks full subgroups"));
+  const Adapter unscoped = examined_with<VkPhysicalDeviceVulkan12Features>(
+      adapter, features, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
+      [](auto& v12) { v12.vulkanMemoryModelDeviceScope = VK_FALSE; });
+  EXPECT_FALSE(unscoped.f16_matrices);
+  const Adapter voteless = examined_with<VkPhysicalDeviceVulkan11Properties>(
+      adapter, properties, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES,
+      [](auto& v11) { v11.subgroupSupportedOperations &= ~VK_SUBGROUP_FEATURE_VOTE_BIT; });
+  EXPECT_FALSE(voteless.f16_matrices);
+  const Adapter tied = examined_with<VkPhysicalDeviceVulkan12Properties>(
+      adapter, properties, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES, [](auto& v12) {
+        v12.denormBehaviorIndependence = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY;
+        v12.shaderDenormPreserveFloat32 = v12.shaderDenormPreserveFloat64 = VK_TRUE;
+      });
+  EXPECT_TRUE(tied.keeps_f32_subnormals);
+  EXPECT_FALSE(tied.keeps_f64_subnormals);
+  if (adapter.api_version < VK_API_VERSION_1_3) return;
+  const Adapter small = examined_with<VkPhysicalDeviceMaintenance4Properties>(
+      adapter, properties, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES,
+      [](auto& buffers) { buffers.maxBufferSize = 1000; });
+  EXPECT_EQ(small.max_allocation_bytes, 1000);
+}
+
+TEST_F(Vulkan, TakesMatricesOfBytesOnlyInShapesThatSumsOfF32Have) {
+  if (!adapter.i8_matrices) GTEST_SKIP() << "the device has no cooperative matrices of bytes";
+  const PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR offers =
+      [](VkPhysicalDevice, std::uint32_t* count, VkCooperativeMatrixPropertiesKHR* into) {
+        *count = 3;
+        for (std::uint32_t i = 0; into && i < 3; ++i) {
+          into[i].MSize = into[i].NSize = i == 1 ? 16 : 8;
+          into[i].KSize = i == 0 ? 16 : 32;
+          into[i].AType = into[i].BType =
+              i == 0 ? VK_COMPONENT_TYPE_FLOAT16_KHR : VK_COMPONENT_TYPE_SINT8_KHR;
+          into[i].CType = into[i].ResultType =
+              i == 0 ? VK_COMPONENT_TYPE_FLOAT32_KHR : VK_COMPONENT_TYPE_SINT32_KHR;
+          into[i].scope = VK_SCOPE_SUBGROUP_KHR;
+        }
+        return VK_SUCCESS;
+      };
+  const Intercepted odd(api().vkGetInstanceProcAddr,
+                        [offers](auto...) { return reinterpret_cast<PFN_vkVoidFunction>(offers); });
+  EXPECT_EQ(examine(adapter.handle, 0).i8_matrices.value_or(MatrixShape{}).rows, 8);
+}
+
+TEST_F(Vulkan, AttentionKeepsWithinTheLargestWorkgroup) {
+  if (!adapter.f16_matrices) GTEST_SKIP() << "the device has no cooperative matrices";
+  adapter.max_threads = adapter.subgroup_size;
+  const auto rows = experimental::table().kernels();
+  const auto row = std::ranges::find_if(rows, [](const experimental::Kernel* kernel) {
+    return kernel->backend == Backend::vulkan && kernel->op == "attention" &&
+           kernel->name == "cooperative";
+  });
+  ASSERT_NE(row, rows.end());
+  EXPECT_EQ(verify(**row, open()).checked, 0);
 }
 
 /// The layer's silence in the other tests means something only if it would speak.

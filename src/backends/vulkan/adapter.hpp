@@ -21,6 +21,7 @@ struct MatrixShape {
 struct Adapter {
   VkPhysicalDevice handle = VK_NULL_HANDLE;
   DeviceInfo info;
+  std::uint32_t api_version = 0;
   /// Changes whenever compiled pipelines stop being valid.
   std::string driver_identity;
   std::uint32_t queue_family = 0;
@@ -37,7 +38,6 @@ struct Adapter {
   /// fifth of a second. Desktop drivers reset a GPU that one submission holds for two.
   double work_per_submission = 0;
 
-  bool pins_subgroups = false;
   bool has_f64 = false;
   bool has_integer_dot = false;
   bool keeps_special_values = false;  ///< It can be told to keep NaN, infinities and -0.
@@ -53,6 +53,9 @@ struct Adapter {
   std::optional<MatrixShape> bf16_matrices;
   std::optional<MatrixShape> i8_matrices;
 };
+
+/// If Stoker cannot use the device, `info.why_absent` says what it lacks.
+Adapter examine(VkPhysicalDevice device, int index);
 
 /// Real GPUs come before software ones, and discrete before integrated.
 const std::vector<Adapter>& adapters();

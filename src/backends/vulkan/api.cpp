@@ -9,7 +9,7 @@ namespace stoker::vulkan {
 const Api& api() {
   static const Api& instance = *[] {
     auto loaded = std::make_unique<Api>();
-    // The newest that any shader is compiled for. A device needs only `kApiVersion`.
+    // The newest that is used where a device has it. A device needs only `kApiVersion`.
     const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                         .pEngineName = "Stoker",
                                         .apiVersion = VK_API_VERSION_1_3};
@@ -27,7 +27,7 @@ const Api& api() {
 
 void check(VkResult result, std::string_view action) {
   if (result >= VK_SUCCESS) return;
-  if (result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY) {
+  if (is_out_of_memory(result)) {
     fail(ErrorCode::out_of_memory, "Vulkan ran out of memory while {}", action);
   }
   if (result == VK_ERROR_DEVICE_LOST) {

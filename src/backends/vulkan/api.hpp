@@ -5,6 +5,7 @@
 #include <vulkan/vulkan_core.h>
 
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "core/shared_library.hpp"
@@ -77,6 +78,10 @@ struct Api {
 /// Loaded and started on first use. no_device if that fails.
 const Api& api();
 
+constexpr bool is_out_of_memory(VkResult result) {
+  return result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY;
+}
+
 /// Throws if `result` is an error.
 void check(VkResult result, std::string_view action);
 
@@ -84,9 +89,23 @@ void check(VkResult result, std::string_view action);
 template <class Item, class List, class... Arguments>
 std::vector<Item> list_of(const Item& blank, List list, Arguments... arguments) {
   std::uint32_t count = 0;
-  list(arguments..., &count, nullptr);
-  std::vector<Item> items(count, blank);
-  list(arguments..., &count, items.data());
+  const auto lists_all = [&](Item* into) {
+    if constexpr (std::is_void_v<decltype(list(arguments..., &count, into))>) {
+      list(arguments..., &count, into);
+      return true;
+    } else {
+      const VkResult result = list(arguments..., &count, into);
+      check(result, "listing devices and what they offer");
+      return result != VK_INCOMPLETE;
+    }
+  };
+  std::vector<Item> items;
+  // The list may grow between the two calls.
+  for (bool complete = false; !complete;) {
+    lists_all(nullptr);
+    items.assign(count, blank);
+    complete = items.empty() || lists_all(items.data());
+  }
   items.resize(count);
   return items;
 }

@@ -165,37 +165,36 @@ class Cooperative {
         cut_(a_, rows_, value_depth_, kWorkgroups * 4 / subgroups_) {}
 
   [[nodiscard]] Decline declines() const {
-    const Decline why = matrices_decline(call_, matrices_);
-    return why ? why : gpu::too_small_for_matrices(a_);
+    if (const Decline why = matrices_decline(call_, matrices_)) return why;
+    if (threads() > adapter_.max_threads) return "the device's workgroups are too small";
+    return gpu::too_small_for_matrices(a_);
   }
 
   [[nodiscard]] std::size_t workspace() const { return sizeof(float) * element_count(cut_.states); }
 
   void run() const {
-    const int threads = subgroups_ * adapter_.subgroup_size;
-    Shader shader = attention_shader(call_, "attention_cooperative.comp", {rows_, threads});
+    Shader shader = attention_shader(call_, "attention_cooperative.comp", {rows_, threads()});
     matrices_.declare(shader);
     shader.extension("GL_KHR_shader_subgroup_vote").define("TERMS", terms_);
-    shader.define("DEPTH", depth_)
-        .define("KEYS", keys(threads))
-        .define("BIASED", gpu::is_biased(a_));
+    shader.define("DEPTH", depth_).define("KEYS", keys()).define("BIASED", gpu::is_biased(a_));
     dispatch_splits(shader, call_, cut_.tiles, cut_.splits, cut_.states);
   }
 
  private:
+  [[nodiscard]] int threads() const { return subgroups_ * adapter_.subgroup_size; }
+
   /// In a decode, the subgroups divide the keys and not the rows.
   [[nodiscard]] bool shares_one_band() const {
-    return gpu::packed_rows(a_) <= shape_.rows &&
-           keys(subgroups_ * adapter_.subgroup_size) >= Index{subgroups_} * shape_.columns;
+    return gpu::packed_rows(a_) <= shape_.rows && keys() >= Index{subgroups_} * shape_.columns;
   }
 
   /// As many as registers and shared memory hold. A decode needs the most bytes in flight.
-  [[nodiscard]] Index keys(int threads) const {
+  [[nodiscard]] Index keys() const {
     const Index other_bytes =
         Index{subgroups_} * shape_.rows * (2 * terms_ * shape_.columns + 24) + 2048;
     const Index key_bytes = 2 * (depth_ + value_depth_ + 16);
     const bool decodes = gpu::packed_rows(a_) <= shape_.rows;
-    Index count = std::min(decodes || depth_ + value_depth_ <= 128 ? 64 : 32, threads);
+    Index count = std::min(decodes || depth_ + value_depth_ <= 128 ? 64 : 32, threads());
     while (other_bytes + count * key_bytes > std::min(adapter_.max_shared_bytes, 48U << 10U))
       count /= 2;
     return count;

@@ -65,6 +65,7 @@ void Commands::begin(bool replayed) {
   const VkCommandBufferBeginInfo how{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
                                      .flags = usage};
   check(api().vkBeginCommandBuffer(handle_, &how), "recording commands");
+  ending_.reset();
   scratch_.offset = 0;
   unordered_.clear();
   stage_ = 0;
@@ -77,8 +78,11 @@ void Commands::begin(bool replayed) {
 }
 
 void Commands::end() {
-  barrier(kCompute | kTransfer, VK_PIPELINE_STAGE_HOST_BIT);
-  check(api().vkEndCommandBuffer(handle_), "recording commands");
+  if (!ending_) {
+    barrier(kCompute | kTransfer, VK_PIPELINE_STAGE_HOST_BIT);
+    ending_ = api().vkEndCommandBuffer(handle_);
+  }
+  check(*ending_, "recording commands");
 }
 
 bool Commands::full() const {

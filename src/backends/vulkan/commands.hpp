@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -53,7 +54,9 @@ class Commands {
 
   /// Forgets what it held, which the device must have finished.
   void begin(bool replayed);
+  /// May be called again. If the driver failed to record a command, it throws each time.
   void end();
+  [[nodiscard]] bool ended() const { return ending_.has_value(); }
   [[nodiscard]] VkCommandBuffer handle() const { return handle_; }
 
   /// Records workgroups from `first` on, as many as one command and this submission have room
@@ -80,6 +83,7 @@ class Commands {
   Recorder recorder_;
   VkCommandPool pool_ = VK_NULL_HANDLE;
   VkCommandBuffer handle_ = VK_NULL_HANDLE;
+  std::optional<VkResult> ending_;
   Place scratch_;  ///< The free part of a buffer that small staged copies share.
   std::vector<SharedBuffer> kept_;
   Footprint unordered_;             ///< Of the commands since the last barrier.

@@ -67,8 +67,7 @@ SharedBuffer Memory::try_create(std::size_t bytes, Access access) const {
   const VkResult result =
       vmaCreateBufferWithAlignment(allocator_.get(), &request, &placement, kAlignment,
                                    &buffer->handle, &buffer->allocation, &made);
-  if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_OUT_OF_HOST_MEMORY)
-    return nullptr;
+  if (is_out_of_memory(result)) return nullptr;
   check(result, "allocating memory");
   const VkBufferDeviceAddressInfo which{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                         .buffer = buffer->handle};

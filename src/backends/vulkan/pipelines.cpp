@@ -34,6 +34,16 @@ struct Finally {
   Function function;
 };
 
+/// Empty if the driver cannot give them: it may be handed back only what it wrote, at that size.
+std::string contents_of(VkDevice device, VkPipelineCache cache) {
+  std::size_t bytes = 0;
+  if (api().vkGetPipelineCacheData(device, cache, &bytes, nullptr) != VK_SUCCESS) return {};
+  std::string contents(bytes, '\0');
+  const VkResult result = api().vkGetPipelineCacheData(device, cache, &bytes, contents.data());
+  contents.resize(result == VK_SUCCESS ? bytes : 0);
+  return contents;
+}
+
 }  // namespace
 
 Pipelines::Pipelines(const Adapter& adapter, VkDevice device) : adapter_(adapter), device_(device) {
@@ -73,12 +83,10 @@ VkPipeline Pipelines::build(const std::string& source) const {
   check(vk.vkCreateShaderModule(device_, &code, nullptr, &module), "loading a shader");
   const Finally drop_module([&] { vk.vkDestroyShaderModule(device_, module, nullptr); });
 
-  const VkPipelineShaderStageCreateFlags full_subgroups =
-      adapter_.pins_subgroups ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0;
   const VkComputePipelineCreateInfo request{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                .flags = full_subgroups,
+                .flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                 .module = module,
                 .pName = "main"},
@@ -95,11 +103,7 @@ VkPipeline Pipelines::build(const std::string& source) const {
     const Finally drop_cache([&] { vk.vkDestroyPipelineCache(device_, cache, nullptr); });
     check(vk.vkCreateComputePipelines(device_, cache, 1, &request, nullptr, &pipeline),
           "compiling a shader");
-    std::size_t bytes = 0;
-    vk.vkGetPipelineCacheData(device_, cache, &bytes, nullptr);
-    std::string contents(bytes, '\0');
-    vk.vkGetPipelineCacheData(device_, cache, &bytes, contents.data());
-    return contents;
+    return stored.empty() ? contents_of(device_, cache) : std::string();
   };
   const std::string stored = cached_on_disk(
       "vulkan-pipelines", text("{} {}", adapter_.driver_identity, fingerprint(spirv)),

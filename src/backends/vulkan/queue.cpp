@@ -33,6 +33,7 @@ Queue::Queue(const Recorder& recorder) : recorder_(recorder) {
 
 Queue::~Queue() {
   api().vkDeviceWaitIdle(recorder_.device);
+  api().vkDestroyQueryPool(recorder_.device, timestamps_, nullptr);
   api().vkDestroySemaphore(recorder_.device, timeline_, nullptr);
 }
 
@@ -58,41 +59,31 @@ std::shared_ptr<const Replay> Queue::record(std::span<const Dispatch> dispatches
 
 void Queue::run(const std::shared_ptr<const Replay>& replay) {
   const std::scoped_lock lock(mutex_);
-  for (const std::unique_ptr<Commands>& commands : *replay) {
-    if (!open_) {
-      submit(std::array{commands->handle()}, {.replay = replay});
-      continue;
-    }
-    // What feeds a plan is usually a small upload, which can share its submission.
-    std::unique_ptr<Commands> before = std::move(open_);
-    before->end();
-    const std::array handles{before->handle(), commands->handle()};
-    submit(handles, {.batch = std::move(before), .replay = replay});
-  }
+  // What feeds a plan is usually a small upload, which can share its submission.
+  for (const std::unique_ptr<Commands>& part : *replay) submit(replay, part.get());
 }
 
 double Queue::time(std::span<const Dispatch> dispatches) {
+  const std::scoped_lock lock(mutex_);
   VkDevice device = recorder_.device;
-  const VkQueryPoolCreateInfo request{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
-                                      .queryType = VK_QUERY_TYPE_TIMESTAMP,
-                                      .queryCount = 2};
-  VkQueryPool pool = VK_NULL_HANDLE;
-  check(api().vkCreateQueryPool(device, &request, nullptr, &pool), "timing a shader");
-  const auto destroy = [device](VkQueryPool own) {
-    api().vkDestroyQueryPool(device, own, nullptr);
-  };
-  const std::unique_ptr<VkQueryPool_T, decltype(destroy)> owner(pool, destroy);
+  VkQueryPool pool = timestamps_;
+  if (pool == VK_NULL_HANDLE) {
+    const VkQueryPoolCreateInfo request{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+                                        .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                        .queryCount = 2};
+    check(api().vkCreateQueryPool(device, &request, nullptr, &pool), "timing a shader");
+    timestamps_ = pool;
+  }
   const auto mark = [&](std::uint32_t query) {
-    if (query == 0) api().vkCmdResetQueryPool(batch().handle(), pool, 0, 2);
     api().vkCmdWriteTimestamp(batch().handle(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, query);
   };
-  {
-    const std::scoped_lock lock(mutex_);
-    mark(0);
-    add(dispatches);
-    mark(1);
-  }
-  finish();
+  api().vkCmdResetQueryPool(batch().handle(), pool, 0, 2);
+  mark(0);
+  add(dispatches);
+  mark(1);
+  flush();
+  await(submitted_);
+  collect();
   std::array<std::uint64_t, 2> ticks{};
   check(api().vkGetQueryPoolResults(device, pool, 0, 2, sizeof ticks, ticks.data(), sizeof ticks[0],
                                     VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
@@ -153,6 +144,7 @@ void Queue::finish() {
 }
 
 Commands& Queue::batch() {
+  if (open_ && open_->ended()) flush();
   if (open_) return *open_;
   collect();
   if (running_.size() >= kMostRunning) {
@@ -176,28 +168,39 @@ void Queue::add(std::span<const Dispatch> dispatches) {
 }
 
 void Queue::flush() {
-  if (!open_) return;
-  std::unique_ptr<Commands> commands = std::move(open_);
-  commands->end();
-  const std::array handles{commands->handle()};
-  submit(handles, {.batch = std::move(commands)});
+  if (open_) submit(nullptr, nullptr);
 }
 
-void Queue::submit(std::span<const VkCommandBuffer> handles, Submission submission) {
-  submission.number = submitted_ + 1;
+void Queue::submit(const std::shared_ptr<const Replay>& replay, const Commands* part) {
+  std::array<VkCommandBuffer, 2> handles{};
+  std::uint32_t count = 0;
+  if (open_) {
+    open_->end();
+    handles.at(count++) = open_->handle();
+  }
+  if (part != nullptr) handles.at(count++) = part->handle();
+  const std::uint64_t number = submitted_ + 1;
   const VkTimelineSemaphoreSubmitInfo signal{
       .sType = VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
       .signalSemaphoreValueCount = 1,
-      .pSignalSemaphoreValues = &submission.number};
+      .pSignalSemaphoreValues = &number};
   const VkSubmitInfo request{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                              .pNext = &signal,
-                             .commandBufferCount = static_cast<std::uint32_t>(handles.size()),
+                             .commandBufferCount = count,
                              .pCommandBuffers = handles.data(),
                              .signalSemaphoreCount = 1,
                              .pSignalSemaphores = &timeline_};
-  check(api().vkQueueSubmit(handle_, 1, &request, VK_NULL_HANDLE), "submitting work");
-  ++submitted_;
-  running_.push_back(std::move(submission));
+  running_.push_back({.number = number, .replay = replay});  // First, since it may throw.
+  // Out of memory, a submission changes nothing. Any other failure may have run a part of it.
+  const VkResult result =
+      lost_ ? VK_ERROR_DEVICE_LOST : api().vkQueueSubmit(handle_, 1, &request, VK_NULL_HANDLE);
+  if (result != VK_SUCCESS) {
+    lost_ = !is_out_of_memory(result);
+    running_.pop_back();
+    check(result, "submitting work");
+  }
+  submitted_ = number;
+  running_.back().batch = std::move(open_);
   collect();
 }
 

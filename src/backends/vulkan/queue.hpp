@@ -48,7 +48,9 @@ class Queue {
   Commands& batch();
   void add(std::span<const Dispatch> dispatches);
   void flush();
-  void submit(std::span<const VkCommandBuffer> handles, Submission submission);
+  /// The open batch, if there is one, and then any `part` of a `replay`. If that fails, the batch
+  /// stays for another try: the calls that gave its work have returned.
+  void submit(const std::shared_ptr<const Replay>& replay, const Commands* part);
   void collect();
 
   [[nodiscard]] std::uint64_t completed() const;
@@ -63,6 +65,8 @@ class Queue {
   std::deque<Submission> running_;
   std::vector<std::unique_ptr<Commands>> spare_;
   std::uint64_t submitted_ = 0;
+  VkQueryPool timestamps_ = VK_NULL_HANDLE;  ///< Made on first use.
+  bool lost_ = false;
 };
 
 }  // namespace stoker::vulkan
