@@ -18,6 +18,13 @@ struct Group {
   u32 steps;            ///< Those of the group's one or two parts, then their offset steps.
 };
 
+/// `__dp4a`, which the first releases of NVRTC 12 declare but do not define.
+inline int dot_bytes(int a, int b, int sum) {
+  int result;
+  asm volatile("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(sum));
+  return result;
+}
+
 /// Weights are read once, so they should not push activations out of the caches.
 template <int kWords>
 Vector<u32, kWords> load_streaming(const void* address) {
@@ -117,14 +124,14 @@ class Groups {
       constexpr u64 kLow = magnitudes(0);
       constexpr u64 kHigh = magnitudes(8);
       const u32 codes = group.top[word / 2] >> word % 2 * 16;
-      lower = __dp4a(int(permute(u32(kLow), kLow >> 32, codes)), int(x), lower);
-      sum = __dp4a(int(permute(u32(kHigh), kHigh >> 32, codes ^ 0x8888)), int(x), sum);
+      lower = dot_bytes(int(permute(u32(kLow), kLow >> 32, codes)), int(x), lower);
+      sum = dot_bytes(int(permute(u32(kHigh), kHigh >> 32, codes ^ 0x8888)), int(x), sum);
     } else if (kHasLowNibbles && word >= 4) {
-      lower = __dp4a(int(group.top[word - 4] & 0x0f0f0f0f), int(x), lower);
+      lower = dot_bytes(int(group.top[word - 4] & 0x0f0f0f0f), int(x), lower);
     } else if constexpr (kAffine) {
       asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes(group, word)), "r"(x));
     } else {
-      sum = __dp4a(int(bytes(group, word)), int(x), sum);
+      sum = dot_bytes(int(bytes(group, word)), int(x), sum);
     }
   }
   static int whole_dot(int sum, int lower) {

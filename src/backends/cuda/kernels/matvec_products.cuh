@@ -160,7 +160,7 @@ class QuantProduct {
       };
       codes[word] = __byte_perm(__byte_perm(code(0), code(1), 0x40),
                                 __byte_perm(code(2), code(3), 0x40), 0x5410);
-      sum = __dp4a(int(codes[word]), 0x01010101, sum);
+      sum = dot_bytes(int(codes[word]), 0x01010101, sum);
     }
     if constexpr (Source::kAffine) {
       sum = warp_reduce<2>(sum, Sum{});

@@ -30,8 +30,9 @@ void multiply_tile(Left left, Right right, Index steps, WriterFor writer_for) {
   // A thread has squares of 4 x 4 outputs, 64 apart.
   constexpr int kDown = Left::kWidth / 64;
   constexpr int kAcross = Right::kWidth / 64;
-  alignas(16) __shared__ Panel<W, kDepth, Left::kWidth> left_panels[2];
-  alignas(16) __shared__ Panel<W, kDepth, Right::kWidth> right_panels[2];
+  // Two `Panel`s each, spelt out: an array of that alias crashes NVRTC 12.
+  alignas(16) __shared__ W left_panels[2][kDepth][Left::kWidth + 4];
+  alignas(16) __shared__ W right_panels[2][kDepth][Right::kWidth + 4];
   // A warp is 4 x 8 threads, whose loads each take one pass over the banks.
   const int own_row = (warp() / 2 * 4 + lane() / 8) * 4;
   const int own_column = (warp() % 2 * 8 + lane() % 8) * 4;
