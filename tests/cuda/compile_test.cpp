@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "core/names.hpp"
 #include "expr/graph.hpp"
@@ -15,6 +16,8 @@
 #include "support/rows.hpp"
 
 extern "C" int stand_in_architecture;
+extern "C" bool stand_in_captures;
+extern "C" int cuStreamSynchronize(void* stream);  // NOLINT(readability-identifier-naming)
 
 namespace stoker::experimental {
 namespace {
@@ -130,6 +133,39 @@ TEST_F(Nvrtc, CompilesEveryRowForTheOldestGpu) {
         row->name.find("mma") != std::string::npos || row->name == "segmented";
     EXPECT_EQ(launched > 0, row->name != "matvec" && !on_tensor_cores) << label(*row);
   }
+}
+
+TEST_F(Nvrtc, DecodesWithinTheSharedMemoryOfADesktopBlackwell) {
+  const std::optional<Device> device = open_with(120);
+  if (!device) GTEST_SKIP() << "this process has opened another GPU";
+  const Tensor q = Tensor::empty(*device, DType::bf16, {1, 32, 1, 128});
+  const Tensor cache = Tensor::empty(*device, DType::bf16, {1, 8, 4096, 128});
+  EXPECT_NO_THROW((void)attention(q, cache, cache, {}, {.batch_invariant = true}));
+}
+
+using Driver = Nvrtc;
+
+TEST_F(Driver, WorksBesideAnotherThreadsCapture) {
+  const std::optional<Device> device = open_with(90);
+  if (!device) GTEST_SKIP() << "this process has opened another GPU";
+  stand_in_captures = true;
+  EXPECT_NO_THROW((void)Tensor::from_host<float>(*device, {2}, {1, 2}).to_vector<float>());
+  EXPECT_NE(cuStreamSynchronize(nullptr), 0) << "the thread's own mode was not restored";
+  stand_in_captures = false;
+}
+
+TEST_F(Driver, HasReadTheHostsMemoryWhenAnUploadReturns) {
+  const std::optional<Device> device = open_with(90);
+  if (!device) GTEST_SKIP() << "this process has opened another GPU";
+  std::vector<float> values{1, 2};
+  const Tensor x = Tensor::from_host(*device, {2}, values);
+  values[0] = 3;
+  EXPECT_EQ(x.to_vector<float>(), (std::vector<float>{1, 2}));
+}
+
+TEST_F(Driver, RefusesTheStreamThatDiffersByThread) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): cudaStreamPerThread
+  EXPECT_THROW((void)Device::open("cuda", {.stream = reinterpret_cast<void*>(2)}), Error);
 }
 
 }  // namespace

@@ -1,8 +1,12 @@
 // A driver with one GPU that runs nothing, for checking the CUDA backend where there is no GPU.
 // Memory is the host's, and a launch is only held to the hardware's limits.
+#include <elf.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <span>
+#include <string_view>
 #include <utility>
 
 #include "backends/cuda/driver.hpp"
@@ -11,14 +15,34 @@ using stoker::cuda::Attribute;
 using stoker::cuda::Handle;
 using stoker::cuda::LaunchConfig;
 
+extern "C" {
+/// As 90. It may be set until the device is first opened.
+int stand_in_architecture = 90;
+/// Whether another thread is capturing a graph, in the global mode.
+bool stand_in_captures = false;
+}
+
 namespace {
 
 constexpr int kSuccess = 0;
 constexpr int kInvalidValue = 1;
 constexpr int kOutOfMemory = 2;
+constexpr int kUnsafeInCapture = 900;
 constexpr std::size_t kMemoryBytes = std::size_t{1} << 30U;
 
-/// What was reserved for the next launch.
+struct Function {
+  int static_shared_bytes;
+  int dynamic_shared_limit;
+};
+
+/// An upload is read as late as the driver may read it: at the next copy or wait.
+struct Upload {
+  void* target = nullptr;
+  std::span<const char> source;
+};
+
+Upload pending_upload;
+thread_local int capture_mode = 0;
 
 int made(Handle* handle) {
   static int something = 0;
@@ -36,13 +60,39 @@ int answer(int* target, int value) {
   return kSuccess;
 }
 
+void finish_upload() {
+  const auto [target, source] = std::exchange(pending_upload, {});
+  std::ranges::copy(source, static_cast<char*>(target));
+}
+
+int most_shared_bytes() {
+  if (stand_in_architecture < 80) return 64 << 10;
+  return (stand_in_architecture == 90 ? 227 : 99) << 10;
+}
+
+int static_shared_bytes(const char* cubin) {
+  const auto& header = *reinterpret_cast<const Elf64_Ehdr*>(cubin);
+  const std::span sections(reinterpret_cast<const Elf64_Shdr*>(cubin + header.e_shoff),
+                           header.e_shnum);
+  const char* names = cubin + sections[header.e_shstrndx].sh_offset;
+  // From Hopper on, the section also holds the system's own kilobyte.
+  const int reserved = stand_in_architecture >= 90 ? 1024 : 0;
+  for (const Elf64_Shdr& section : sections) {
+    if (std::string_view(names + section.sh_name).starts_with(".nv.shared.stoker_")) {
+      return std::max(static_cast<int>(section.sh_size) - reserved, 0);
+    }
+  }
+  return 0;
+}
+
+bool spoils_a_capture() {
+  return stand_in_captures && capture_mode != stoker::cuda::Driver::kCaptureRelaxed;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): the driver's names
 extern "C" {
-
-/// As 90. It may be set until the device is first opened.
-int stand_in_architecture = 90;
 
 int cuInit(unsigned) { return kSuccess; }
 int cuDriverGetVersion(int* version) { return answer(version, 13000); }
@@ -64,8 +114,8 @@ int cuDeviceGetAttribute(int* value, Attribute attribute, int) {
     case Attribute::memory_bus_bits: return answer(value, 6016);
     case Attribute::capability_major: return answer(value, stand_in_architecture / 10);
     case Attribute::capability_minor: return answer(value, stand_in_architecture % 10);
-    case Attribute::shared_bytes:
-      return answer(value, (stand_in_architecture < 80 ? 64 : 227) << 10);
+    case Attribute::shared_bytes: return answer(value, most_shared_bytes());
+    case Attribute::host_page_tables:
     case Attribute::memory_pools: return answer(value, 1);
   }
   return kInvalidValue;
@@ -94,23 +144,36 @@ int cuPointerGetAttributes(unsigned, int*, void**, const void*) { return kSucces
 int cuMemPoolCreate(Handle* pool, const void*) { return made(pool); }
 int cuMemPoolSetAttribute(Handle, int, void*) { return kSuccess; }
 int cuMemAllocFromPoolAsync(void** address, std::size_t bytes, Handle, Handle) {
-  return cuMemAlloc_v2(address, bytes);
+  return spoils_a_capture() ? kUnsafeInCapture : cuMemAlloc_v2(address, bytes);
 }
-int cuMemFreeAsync(void* address, Handle) { return cuMemFree_v2(address); }
+int cuMemFreeAsync(void* address, Handle) {
+  return spoils_a_capture() ? kUnsafeInCapture : cuMemFree_v2(address);
+}
 int cuMemsetD8Async(void* address, unsigned char value, std::size_t bytes, Handle) {
   std::memset(address, value, bytes);
   return kSuccess;
 }
 int cuMemcpyHtoDAsync_v2(void* target, const void* source, std::size_t bytes, Handle) {
-  return copied(target, source, bytes);
+  finish_upload();
+  pending_upload = {target, {static_cast<const char*>(source), bytes}};
+  return kSuccess;
 }
 int cuMemcpyDtoHAsync_v2(void* target, const void* source, std::size_t bytes, Handle) {
+  finish_upload();
   return copied(target, source, bytes);
 }
 
 int cuStreamCreate(Handle* stream, unsigned) { return made(stream); }
 int cuStreamDestroy_v2(Handle) { return kSuccess; }
-int cuStreamSynchronize(Handle) { return kSuccess; }
+int cuStreamSynchronize(Handle) {
+  finish_upload();
+  return spoils_a_capture() ? kUnsafeInCapture : kSuccess;
+}
+int cuStreamIsCapturing(Handle, int* status) { return answer(status, 0); }
+int cuThreadExchangeStreamCaptureMode(int* mode) {
+  std::swap(*mode, capture_mode);
+  return kSuccess;
+}
 int cuStreamBeginCapture_v2(Handle, int) { return kSuccess; }
 int cuStreamEndCapture(Handle, Handle* graph) { return made(graph); }
 int cuGraphDestroy(Handle) { return kSuccess; }
@@ -125,25 +188,27 @@ int cuEventDestroy_v2(Handle) { return kSuccess; }
 int cuEventRecordWithFlags(Handle, Handle, unsigned) { return kSuccess; }
 int cuEventElapsedTime(float*, Handle, Handle) { return kSuccess; }
 
-int cuModuleLoadData(Handle* module, const void* image) {
-  return std::memcmp(image, "\177ELF", 4) == 0 ? made(module) : kInvalidValue;
-}
-// A function is its limit of shared memory, and lasts as long as the process.
-int cuModuleGetFunction(Handle* function, Handle, const char*) {
-  *function = new unsigned(48U << 10U);
+// A module is its one function, and lasts as long as the process.
+int cuModuleLoadData(Function** module, const char* image) {
+  if (std::memcmp(image, ELFMAG, SELFMAG) != 0) return kInvalidValue;
+  const int bytes = static_shared_bytes(image);
+  *module = new Function{bytes, (48 << 10) - bytes};
   return kSuccess;
 }
-int cuFuncSetAttribute(Handle function, int, int bytes) {
-  const int most = stand_in_architecture == 90 ? 227 : stand_in_architecture >= 80 ? 99 : 64;
-  if (bytes > most << 10) return kInvalidValue;
-  *static_cast<unsigned*>(function) = bytes;
+int cuModuleGetFunction(Function** function, Function* module, const char*) {
+  *function = module;
   return kSuccess;
 }
-int cuLaunchKernelEx(const LaunchConfig* config, Handle function, void**, void**) {
+int cuFuncSetAttribute(Function* function, int, int bytes) {
+  if (function->static_shared_bytes + bytes > most_shared_bytes()) return kInvalidValue;
+  function->dynamic_shared_limit = bytes;
+  return kSuccess;
+}
+int cuLaunchKernelEx(const LaunchConfig* config, const Function* function, void**, void**) {
   const auto& [blocks, layers, depth] = config->grid;
   const bool fits = blocks >= 1 && blocks < 1U << 31U && layers >= 1 && layers <= 65535 &&
                     depth == 1 && config->block[0] >= 1 && config->block[0] <= 1024 &&
-                    config->shared_bytes <= *static_cast<unsigned*>(function);
+                    std::cmp_less_equal(config->shared_bytes, function->dynamic_shared_limit);
   return fits ? kSuccess : kInvalidValue;
 }
 

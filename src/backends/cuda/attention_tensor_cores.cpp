@@ -34,6 +34,11 @@ Index most_decoded_rows(bool segmented) {
   return Index{segmented ? 8 : 2} * AttentionTiles::kDecodeRows;
 }
 
+/// It needs the copy engine, and more shared memory than the 99 KB of compute capability 12.
+bool runs_decode_kernel(const Gpu& gpu) {
+  return gpu.architecture() >= 90 && gpu.shared_bytes() >= 128 << 10;
+}
+
 /// That any tile meets.
 Index most_segments(const AttentionCall& a) {
   const Index reach = std::min<Index>(a.kv_len, a.left + a.right + a.queries + kSegmentKeys);
@@ -49,7 +54,7 @@ class WarpTiling {
         a_(call),
         segmented_(segmented),
         aligned_(gpu::attention_aligned(call, 8)),
-        decodes_(aligned_ && deepest(a_) <= 128 && device_of(call).gpu().architecture() >= 90 &&
+        decodes_(aligned_ && deepest(a_) <= 128 && runs_decode_kernel(device_of(call).gpu()) &&
                  packed_rows(a_) <= most_decoded_rows(segmented)),
         tiles_{padded(a_.depth, decodes_ ? 64 : 16), padded(a_.value_depth, decodes_ ? 64 : 16)},
         rows_(decodes_ ? AttentionTiles::kDecodeRows : AttentionTiles::kWarpRows),

@@ -1,6 +1,7 @@
 #include "backends/cuda/backend.hpp"
 
 #include <array>
+#include <cstdint>
 #include <utility>
 
 #include "backends/cuda/compiler.hpp"
@@ -12,6 +13,7 @@ namespace stoker::cuda {
 namespace {
 
 constexpr int kOldestArchitecture = 75;
+constexpr std::uintptr_t kStreamPerThread = 2;
 
 DeviceInfo describe(int index) {
   int device = 0;
@@ -47,6 +49,10 @@ std::vector<DeviceInfo> devices() {
 }
 
 std::shared_ptr<experimental::DeviceInterface> open(const DeviceInfo& info, DeviceOptions options) {
+  // A handle's counters and freed blocks are safe only because one stream orders all their uses.
+  require(reinterpret_cast<std::uintptr_t>(options.stream) != kStreamPerThread,
+          "cudaStreamPerThread is a different stream in each thread; give one from "
+          "cudaStreamCreate");
   options.threads = 1;
   return std::make_shared<CudaDevice>(info, std::move(options));
 }

@@ -47,6 +47,7 @@ struct Api {
   using Destroy = int (*)(Handle);
 
   SharedLibrary library = open_toolkit_library("cublasLt", "cublas");
+  std::size_t (*version)() = library["cublasLtGetVersion"];
   int (*create)(Handle*) = library["cublasLtCreate"];
   int (*operation_create)(Handle*, int, int) = library["cublasLtMatmulDescCreate"];
   Set operation_set = library["cublasLtMatmulDescSetAttribute"];
@@ -67,6 +68,11 @@ struct Api {
 
 /// Null if the library is absent.
 const Api* find_api() { return load_if_present<Api>(); }
+
+/// Before 12.2.5 it does not split a product that is too large for a kernel's grid.
+bool overflows_grid(const BlasProduct& p) {
+  return std::max({p.m, p.n, p.count}) > 65535 && find_api()->version() < 120205;
+}
 
 void check_blas(int status) {
   constexpr int kAllocationFailed = 3;
@@ -164,7 +170,7 @@ class Request {
     const int status =
         api_.choose(library, operation().get(), layouts[0].get(), layouts[1].get(),
                     layouts[2].get(), layouts[2].get(), preference.get(), 1, &best, &found);
-    return status == 0 && found == 1 ? std::optional(best) : std::nullopt;
+    return status == 0 && found == 1 && best.status == 0 ? std::optional(best) : std::nullopt;
   }
 
   void multiply(Handle library, const Heuristic& choice, void* workspace, Handle stream) const {
@@ -270,6 +276,7 @@ Choice choice_for(const Call& call, const Request& request) {
 
 Decline blas_declines(const Call& call, const BlasProduct& product) {
   if (find_api() == nullptr) return "cuBLASLt was not found";
+  if (overflows_grid(product)) return "this cuBLASLt is too old for extents above 65535";
   const std::optional<Request> request = Request::of(product);
   if (!request || !aligned(product.bias, 16)) return "cuBLASLt does not take this layout";
   const Choice choice = choice_for(call, *request);

@@ -42,7 +42,7 @@ enum class Of {
   note = 11,
   descriptor = 15
 };
-enum class Note { tensor_core, narrows_inputs, narrows_sums, fft, varies, winograd };
+enum class Note { tensor_core, narrows_inputs, narrows_sums, fft, varies, winograd, keeps_nan = 9 };
 enum class Field {
   sum_dtype = 100,
   mode,
@@ -165,6 +165,8 @@ class Plan {
 
   Handle plan = nullptr;  ///< Null if no engine suits.
   std::array<std::int64_t, 1> workspace_bytes{};
+  /// A graph has its kernels, which may be unloaded with the plan.
+  bool is_captured = false;
 
  private:
   Handle keep(Descriptor descriptor) {
@@ -190,7 +192,7 @@ class Plan {
     std::array<Note, 16> notes{};
     const std::int64_t count = engine.read(Field::notes, Of::note, notes);
     return std::all_of(notes.begin(), notes.begin() + count, [&](Note note) {
-      return note == Note::tensor_core ? tensor_cores : note > Note::winograd;
+      return note == Note::tensor_core ? tensor_cores : note >= Note::keeps_nan;
     });
   }
 
@@ -242,7 +244,10 @@ auto with_plan(const Call& call, bool tf32, Use use) {
   auto found = state.plans.find(key);
   if (found == state.plans.end()) {
     const Gpu::Use context(gpu);
-    if (state.plans.size() == kMostRemembered) state.plans.clear();
+    if (state.plans.size() % kMostRemembered == 0) {
+      std::erase_if(state.plans,
+                    [](const auto& entry) { return !entry.second || !entry.second->is_captured; });
+    }
     std::unique_ptr<Plan> made;
     try {
       if (state.library == nullptr) check_cudnn(find_api()->start(&state.library));
@@ -292,7 +297,10 @@ void run(const Call& call, bool tf32) {
                    std::array{call.input(0).data(), call.input(1).data(), y.data()});
   operands.set(Field::workspace, Of::pointer, call.workspace + skipped);
   check_cudnn(find_api()->finalise(operands.get()));
-  with_plan(call, tf32, [&](Handle library, const Plan* plan) {
+  int capturing = 0;
+  check(driver().capture_status(call.stream, &capturing), "launching a convolution");
+  with_plan(call, tf32, [&](Handle library, Plan* plan) {
+    if (capturing != 0) plan->is_captured = true;
     check_cudnn(find_api()->set_stream(library, call.stream));
     check_cudnn(find_api()->execute(library, plan->plan, operands.get()));
   });

@@ -68,8 +68,10 @@ void CudaDevice::release(void* address, std::size_t bytes) noexcept {
 void CudaDevice::upload(void* address, std::span<const std::byte> bytes) {
   const Gpu::Use use(gpu_);
   check(driver().upload(address, bytes.data(), bytes.size(), stream()), "copying to the GPU");
-  // The driver has staged ordinary memory by now, but it reads pinned memory later.
-  if (is_pinned(bytes.data())) check(driver().stream_synchronize(stream()), "copying to the GPU");
+  // What the GPU can read in place it may read later. All else the driver has staged by now.
+  if (gpu_.reads_host_pages() || is_pinned(bytes.data())) {
+    check(driver().stream_synchronize(stream()), "copying to the GPU");
+  }
 }
 
 void CudaDevice::download(std::span<std::byte> bytes, const void* address) {

@@ -58,9 +58,13 @@ SharedLibrary open_toolkit_library(std::string_view name, std::string_view wheel
     candidates.push_back(file);
     candidates.push_back(text("{}/lib64/{}", toolkit ? toolkit : "/usr/local/cuda", file));
   }
-  return {candidates, text("lib{} for CUDA {} or older was not found; install the CUDA toolkit, or "
-                           "the Python package's `cuda` extra",
-                           name, newest_major)};
+  // The extra's wheels are for CUDA 13.
+  const char* wheels = newest_major == 12
+                           ? "the wheels nvidia-cuda-nvrtc-cu12 and nvidia-cublas-cu12"
+                           : "the Python package's `cuda` extra";
+  return {candidates,
+          text("lib{} for CUDA {} or older was not found; install the CUDA toolkit, or {}", name,
+               newest_major, wheels)};
 }
 
 }  // namespace stoker::cuda

@@ -24,6 +24,7 @@ enum class Attribute : int {  // NOLINT(performance-enum-size)
   capability_major = 75,
   capability_minor = 76,
   shared_bytes = 97,
+  host_page_tables = 100,
   memory_pools = 115,
 };
 
@@ -94,6 +95,8 @@ struct Driver {
   Status (*stream_synchronize)(Handle) = library["cuStreamSynchronize"];
   Status (*capture_begin)(Handle, int) = library["cuStreamBeginCapture_v2"];
   Status (*capture_end)(Handle, Handle*) = library["cuStreamEndCapture"];
+  Status (*capture_status)(Handle, int*) = library["cuStreamIsCapturing"];
+  Status (*capture_mode_swap)(int*) = library["cuThreadExchangeStreamCaptureMode"];
   Status (*graph_destroy)(Handle) = library["cuGraphDestroy"];
   Status (*graph_instantiate)(Handle*, Handle,
                               std::uint64_t) = library["cuGraphInstantiateWithFlags"];

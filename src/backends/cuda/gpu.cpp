@@ -48,7 +48,8 @@ Gpu::Gpu(int index)
       architecture_(architecture_of(index)),
       multiprocessors_(attribute_of(index, Attribute::multiprocessors)),
       shared_bytes_(attribute_of(index, Attribute::shared_bytes)),
-      overlaps_launches_(architecture_ >= 90 && driver_version() >= 12030) {
+      overlaps_launches_(architecture_ >= 90 && driver_version() >= 12030),
+      reads_host_pages_(attribute_of(index, Attribute::host_page_tables) != 0) {
   check(driver().context_retain(&context_, device_at(index)), "opening the GPU");
   check(driver().device_memory(&memory_bytes_, device_at(index)), "describing a GPU");
   if (attribute_of(index, Attribute::memory_pools) == 0) return;
@@ -66,9 +67,11 @@ Gpu::Use::Use(const Gpu& gpu) {
   driver().context_current(&current);
   pushed_ = current != gpu.context_;
   if (pushed_) driver().context_push(gpu.context_);
+  driver().capture_mode_swap(&capture_mode_);
 }
 
 Gpu::Use::~Use() {
+  driver().capture_mode_swap(&capture_mode_);
   Handle popped = nullptr;
   if (pushed_) driver().context_pop(&popped);
 }

@@ -24,6 +24,8 @@ class Gpu {
   explicit Gpu(int index);
 
   /// Makes this GPU's primary context current for a scope, and then the caller's own again.
+  /// Meanwhile the thread may allocate and wait even though the program is capturing a graph on
+  /// some other stream, which would otherwise fail and spoil that graph.
   class Use {
    public:
     explicit Use(const Gpu& gpu);
@@ -33,6 +35,7 @@ class Gpu {
 
    private:
     bool pushed_;
+    int capture_mode_ = Driver::kCaptureRelaxed;  ///< Swapped with the thread's.
   };
 
   [[nodiscard]] int index() const { return index_; }
@@ -42,6 +45,8 @@ class Gpu {
   [[nodiscard]] int shared_bytes() const { return shared_bytes_; }
   /// Whether a kernel in a graph may start before the one that it follows has ended.
   [[nodiscard]] bool overlaps_launches() const { return overlaps_launches_; }
+  /// Whether it can read ordinary host memory in place, as on Grace Hopper.
+  [[nodiscard]] bool reads_host_pages() const { return reads_host_pages_; }
 
   /// In order with `stream`. Null if memory has run out.
   void* allocate(std::size_t bytes, Handle stream);
@@ -80,6 +85,7 @@ class Gpu {
   int multiprocessors_;
   int shared_bytes_;
   bool overlaps_launches_;
+  bool reads_host_pages_;
   std::size_t memory_bytes_ = 0;
   Handle context_ = nullptr;
   Handle pool_ = nullptr;  ///< Null if the GPU has no stream-ordered allocation.
