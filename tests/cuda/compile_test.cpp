@@ -17,6 +17,7 @@
 
 extern "C" int stand_in_architecture;
 extern "C" bool stand_in_captures;
+extern "C" bool stand_in_refuses_launches;
 extern "C" int cuStreamSynchronize(void* stream);  // NOLINT(readability-identifier-naming)
 
 namespace stoker::experimental {
@@ -161,6 +162,19 @@ TEST_F(Driver, HasReadTheHostsMemoryWhenAnUploadReturns) {
   const Tensor x = Tensor::from_host(*device, {2}, values);
   values[0] = 3;
   EXPECT_EQ(x.to_vector<float>(), (std::vector<float>{1, 2}));
+}
+
+TEST_F(Driver, ReportsALaunchThatFailsAndGoesOn) {
+  const std::optional<Device> device = open_with(90);
+  if (!device) GTEST_SKIP() << "this process has opened another GPU";
+  const Tensor x = Tensor::empty(*device, DType::f32, {4});
+  const Plan plan = capture(*device, [&] { neg_into(x, x); });
+  stand_in_refuses_launches = true;
+  EXPECT_THROW(neg_into(x, x), Error);
+  EXPECT_THROW(plan.run(), Error);
+  stand_in_refuses_launches = false;
+  EXPECT_NO_THROW(neg_into(x, x));
+  EXPECT_NO_THROW(plan.run());
 }
 
 TEST_F(Driver, RefusesTheStreamThatDiffersByThread) {

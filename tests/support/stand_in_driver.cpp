@@ -20,6 +20,7 @@ extern "C" {
 int stand_in_architecture = 90;
 /// Whether another thread is capturing a graph, in the global mode.
 bool stand_in_captures = false;
+bool stand_in_refuses_launches = false;
 }
 
 namespace {
@@ -180,7 +181,7 @@ int cuGraphDestroy(Handle) { return kSuccess; }
 int cuGraphInstantiateWithFlags(Handle* executable, Handle, std::uint64_t) {
   return made(executable);
 }
-int cuGraphLaunch(Handle, Handle) { return kSuccess; }
+int cuGraphLaunch(Handle, Handle) { return stand_in_refuses_launches ? kInvalidValue : kSuccess; }
 int cuGraphExecDestroy(Handle) { return kSuccess; }
 
 int cuEventCreate(Handle* event, unsigned) { return made(event); }
@@ -209,7 +210,7 @@ int cuLaunchKernelEx(const LaunchConfig* config, const Function* function, void*
   const bool fits = blocks >= 1 && blocks < 1U << 31U && layers >= 1 && layers <= 65535 &&
                     depth == 1 && config->block[0] >= 1 && config->block[0] <= 1024 &&
                     std::cmp_less_equal(config->shared_bytes, function->dynamic_shared_limit);
-  return fits ? kSuccess : kInvalidValue;
+  return fits && !stand_in_refuses_launches ? kSuccess : kInvalidValue;
 }
 
 int cuTensorMapEncodeTiled(void*, int type, unsigned rank, const void* data,
