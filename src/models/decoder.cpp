@@ -10,6 +10,9 @@
 namespace stoker::models {
 namespace {
 
+/// With fewer queries, rounding them costs more than it saves.
+constexpr std::int64_t kLeastRoundedQueries = 128;
+
 Tensor last(const Tensor& x, int dim, std::int64_t count) {
   return x.slice(dim, x.shape()[dim] - count, x.shape()[dim]);
 }
@@ -123,10 +126,11 @@ Tensor Decoder::attend(std::size_t index, const Tensor& x, const Step& step, con
   const Layer& layer = weights_.layers[index];
   const std::int64_t heads = config_.heads;
   const std::int64_t kv_heads = config_.kv_heads;
-  const Tensor out = buffers.attended.slice(0, 0, rows);
+  const Tensor& cache = buffers.caches[index];
+  Tensor out = buffers.attended.slice(0, 0, rows);
   const Tensor qkv =
       by_head(as(out.dtype(), layer.qkv(x, buffers.qkv, contract_)), config_.head_size);
-  const Tensor queries = qkv.slice(1, 0, heads);
+  Tensor queries = qkv.slice(1, 0, heads);
 
   if (config_.normalizes_heads) {
     const Tensor keys = qkv.slice(1, heads, heads + kv_heads);
@@ -138,22 +142,34 @@ Tensor Decoder::attend(std::size_t index, const Tensor& x, const Step& step, con
     rope_into(turned, turned, cos_, sin_,
               {.interleaved = config_.rope->interleaved, .positions = step.positions}, contract_);
   }
+
+  queries = last(queries, 2, rows);
+  if (cache.dtype() != out.dtype() && rounds_queries(rows / step.length.numel())) {
+    queries = as(cache.dtype(), queries);
+    out = Tensor::empty(device(), cache.dtype(), out.shape());
+  }
+  const Heads all{queries, last(qkv, 1, 2 * kv_heads), by_head(out, config_.head_size)};
   if (step.table.defined()) {
-    attend_in_pages(index, qkv, step, buffers.caches[index], by_head(out, config_.head_size));
+    attend_in_pages(config_.layers[index], all, step, cache);
   } else {
-    attend_in_place(index, qkv, step, buffers.caches[index], by_head(out, config_.head_size));
+    attend_in_place(config_.layers[index], all, step, cache);
   }
   return as(activations_, out);
 }
 
-void Decoder::attend_in_place(std::size_t index, const Tensor& qkv, const Step& step,
-                              const Tensor& cache, const Tensor& out) const {
+/// Whether a sequence's `count` queries are rounded as its keys are. A GPU's matrix units take f32
+/// as two halves, which is twice the work.
+bool Decoder::rounds_queries(std::int64_t count) const {
+  return count >= kLeastRoundedQueries && device().info().backend != Backend::cpu &&
+         contract_.precision != Precision::strict && !contract_.batch_invariant;
+}
+
+void Decoder::attend_in_place(const LayerConfig& layer, const Heads& heads, const Step& step,
+                              const Tensor& cache) const {
   const std::int64_t kv_heads = config_.kv_heads;
-  cache_write_at(cache, last(qkv, 1, 2 * kv_heads), step.positions.slice(0, 0, 1),
-                 {.dim = 2, .convert = qkv.dtype() != cache.dtype()}, contract_);
-  const LayerConfig& layer = config_.layers[index];
-  attention_into(out, last(qkv.slice(1, 0, config_.heads), 2, out.shape()[2]),
-                 cache.slice(1, 0, kv_heads), last(cache, 1, kv_heads),
+  cache_write_at(cache, heads.fresh, step.positions.slice(0, 0, 1),
+                 {.dim = 2, .convert = heads.fresh.dtype() != cache.dtype()}, contract_);
+  attention_into(heads.out, heads.queries, cache.slice(1, 0, kv_heads), last(cache, 1, kv_heads),
                  {.scale = layer.attention_scale,
                   .causal = true,
                   .window_left = layer.reach(),
@@ -161,20 +177,19 @@ void Decoder::attend_in_place(std::size_t index, const Tensor& qkv, const Step& 
                  contract_);
 }
 
-void Decoder::attend_in_pages(std::size_t index, const Tensor& qkv, const Step& step,
-                              const Tensor& cache, const Tensor& out) const {
+void Decoder::attend_in_pages(const LayerConfig& layer, const Heads& heads, const Step& step,
+                              const Tensor& cache) const {
   const std::int64_t kv_heads = config_.kv_heads;
-  const Tensor fresh = last(qkv, 1, 2 * kv_heads).transpose(1, 2);
+  const Tensor fresh = heads.fresh.transpose(1, 2);
   paged_cache_write(cache, fresh.reshape({-1, 2 * kv_heads, config_.head_size}), step.slots,
-                    {.convert = qkv.dtype() != cache.dtype()}, contract_);
-  const auto by_sequence = [&](const Tensor& heads) {
-    return step.length.numel() == 1 ? heads : heads.transpose(0, 2);
+                    {.convert = fresh.dtype() != cache.dtype()}, contract_);
+  const auto by_sequence = [&](const Tensor& x) {
+    return step.length.numel() == 1 ? x : x.transpose(0, 2);
   };
-  const LayerConfig& layer = config_.layers[index];
-  paged_attention_into(
-      by_sequence(out), by_sequence(last(qkv.slice(1, 0, config_.heads), 2, out.shape()[2])),
-      cache.slice(2, 0, kv_heads), last(cache, 2, kv_heads), step.table, step.length,
-      {.scale = layer.attention_scale, .window_left = layer.reach()}, contract_);
+  paged_attention_into(by_sequence(heads.out), by_sequence(heads.queries),
+                       cache.slice(2, 0, kv_heads), last(cache, 2, kv_heads), step.table,
+                       step.length, {.scale = layer.attention_scale, .window_left = layer.reach()},
+                       contract_);
 }
 
 Tensor Decoder::as(DType dtype, const Tensor& x) const {

@@ -38,6 +38,13 @@ class Decoder final : public Network {
   void forward(const Step& step, const Buffers& buffers, const Tensor& logits) const;
 
  private:
+  /// Each is [1, heads, tokens, head size].
+  struct Heads {
+    Tensor queries;
+    Tensor fresh;  ///< The step's keys, and then its values.
+    Tensor out;
+  };
+
   [[nodiscard]] Runner runner_over(const Dims& cache_shape, DType kv_dtype,
                                    std::int64_t longest_step) const;
   [[nodiscard]] Tensor embed(const Step& step) const;
@@ -46,10 +53,11 @@ class Decoder final : public Network {
                                          const Norm& norm) const;
   [[nodiscard]] Tensor attend(std::size_t index, const Tensor& x, const Step& step,
                               const Buffers& buffers, std::int64_t rows) const;
-  void attend_in_place(std::size_t index, const Tensor& qkv, const Step& step, const Tensor& cache,
-                       const Tensor& out) const;
-  void attend_in_pages(std::size_t index, const Tensor& qkv, const Step& step, const Tensor& cache,
-                       const Tensor& out) const;
+  [[nodiscard]] bool rounds_queries(std::int64_t count) const;
+  void attend_in_place(const LayerConfig& layer, const Heads& heads, const Step& step,
+                       const Tensor& cache) const;
+  void attend_in_pages(const LayerConfig& layer, const Heads& heads, const Step& step,
+                       const Tensor& cache) const;
   [[nodiscard]] Tensor as(DType dtype, const Tensor& x) const;
 
   Tensor cos_;
