@@ -17,6 +17,7 @@ struct Case {
   DType dtype;  ///< With f32 the weight is quantised.
   bool interleaved = false;
   bool paged = false;
+  Contract contract = {};
 };
 
 class Combining : public OnEachDevice {
@@ -40,7 +41,8 @@ class Combining : public OnEachDevice {
   Tensor random(const Dims& shape) { return random_floats(device(), shape, ++seed_, case_.dtype); }
 
   [[nodiscard]] Tensor project(const Tensor& x) const {
-    return weight_.format() ? matmul_quant(x, weight_) : matmul(x, weight_);
+    return weight_.format() ? matmul_quant(x, weight_, {}, case_.contract)
+                            : matmul(x, weight_, {}, case_.contract);
   }
 
   [[nodiscard]] Results gated() const {
@@ -69,17 +71,21 @@ class Combining : public OnEachDevice {
     return {heads, cache};
   }
 
-  /// A plan of `calls` must give the bits that they give at once. On a GPU it saves `saved` of
-  /// their `apart` launches.
-  void expect_plan(std::size_t apart, std::size_t saved, const std::function<Results()>& calls) {
+  /// A plan of `calls`, which must give the bits that they give at once.
+  Plan checked_plan(const std::function<Results()>& calls) const {
     Results planned;
-    const Plan plan = capture(device(), [&] { planned = calls(); });
+    Plan plan = capture(device(), [&] { planned = calls(); });
     plan.run();
     const Results expected = calls();
     for (std::size_t i = 0; i < expected.size(); ++i) {
       EXPECT_TRUE(same_bits(planned[i], expected[i])) << "result " << i << " at " << case_.width;
     }
-    EXPECT_EQ(plan.launches(), combines() ? apart - saved : apart);
+    return plan;
+  }
+
+  /// On a GPU the plan saves `saved` of the calls' `apart` launches.
+  void expect_plan(std::size_t apart, std::size_t saved, const std::function<Results()>& calls) {
+    EXPECT_EQ(checked_plan(calls).launches(), combines() ? apart - saved : apart);
   }
 
   [[nodiscard]] bool combines() const { return !combiners_of(device().info().backend).empty(); }
@@ -102,6 +108,17 @@ TEST_P(Combining, ANormAProductARopeAndACacheWriteKeepTheirBits) {
   for (const Case& each : {Case{96, DType::f32}, Case{2048, DType::bf16, true, true}}) {
     build(each);
     expect_plan(5, 3, [&] { return cached(); });
+  }
+}
+
+// Hopper has another product for this, which takes only the calls after it.
+TEST_P(Combining, AnInvariantProductTakesARopeAndACacheWriteToo) {
+  const Contract invariant{.batch_invariant = true};
+  for (const Case& each : {Case{544, DType::f32, false, true, invariant},
+                           Case{544, DType::f32, true, false, invariant},
+                           Case{2048, DType::bf16, false, false, invariant}}) {
+    build(each);
+    EXPECT_LE(checked_plan([&] { return cached(); }).launches(), combines() ? 3 : 5);
   }
 }
 

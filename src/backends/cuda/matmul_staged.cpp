@@ -1,4 +1,6 @@
 // The rows that stage a packed weight in Hopper's shared memory, for the tensor cores.
+#include "backends/cuda/matmul_staged.hpp"
+
 #include <algorithm>
 
 #include "backends/cuda/families.hpp"
@@ -87,7 +89,10 @@ class StagedProduct {
            s.grid, args);
   }
 
- private:
+  [[nodiscard]] StagedSchedule chosen() const {
+    return schedule(gpu(), shape_, invariant_, call_.tiling);
+  }
+
   /// The type that fetches and decodes them.
   [[nodiscard]] std::string weights(const StagedSchedule& s) const {
     if (!format_) return text("StagedHalves<{}, {}>", half(), s.tile_rows);
@@ -98,7 +103,7 @@ class StagedProduct {
                 rounds_once);
   }
 
-  [[nodiscard]] StagedArguments arguments(const StagedSchedule& s) const {
+  [[nodiscard]] StagedArguments arguments(const StagedSchedule& s, Index apart = 0) const {
     StagedArguments args{.x = x_.data(),
                          .out = call_.output().data(),
                          .bias = bias_,
@@ -108,9 +113,12 @@ class StagedProduct {
                          .slices = s.slices,
                          .weight_slots = s.weight_slots,
                          .x_slots = s.x_slots};
+    const int parts = apart > 0 ? 2 : 1;
     const auto map = [&](Index offset, int size, const MapAxis& row, Index pitch, Swizzle swizzle) {
-      return tensor_map(static_cast<const std::byte*>(call_.input(1).data()) + offset, size,
-                        {row, {shape_.rows, pitch, s.tile_rows}}, swizzle);
+      return tensor_map(
+          static_cast<const std::byte*>(call_.input(1).data()) + offset, size,
+          {row, {shape_.rows - apart, pitch, s.tile_rows / parts}, {parts, apart * pitch, parts}},
+          swizzle);
     };
     if (!format_) {
       args.planes[0] = map(0, 2, {shape_.depth, 1, kPanelDepth}, shape_.depth, Swizzle::bytes_128);
@@ -128,11 +136,9 @@ class StagedProduct {
     return args;
   }
 
+ private:
   [[nodiscard]] const Gpu& gpu() const { return device_of(call_).gpu(); }
   [[nodiscard]] DType half() const { return x_.dtype() == DType::f16 ? DType::f16 : DType::bf16; }
-  [[nodiscard]] StagedSchedule chosen() const {
-    return schedule(gpu(), shape_, invariant_, call_.tiling);
-  }
   [[nodiscard]] Index arranged_bytes() const {
     return format_ ? 2 * shape_.tokens * shape_.padded_depth() : 0;
   }
@@ -159,6 +165,14 @@ Kernel row_of(const char* op, bool invariant, experimental::Efficiency efficienc
 }
 
 }  // namespace
+
+bool WarpMatvec::takes(const Call& call) { return StagedProduct(call, true).chosen().by_warps(); }
+
+WarpMatvec WarpMatvec::of(const Call& call, Index apart) {
+  const StagedProduct product(call, true);
+  const StagedSchedule s = product.chosen();
+  return {product.arguments(s, apart), product.weights(s), s.grid};
+}
 
 // The efficiencies put the crossovers where they were measured: a quantised weight comes here from
 // three tokens to some thousands, and one of halves from two to ten.

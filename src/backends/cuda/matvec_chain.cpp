@@ -6,6 +6,7 @@
 #include "backends/cuda/backend.hpp"
 #include "backends/cuda/elementwise.hpp"
 #include "backends/cuda/kernels/matvec_arguments.cuh"
+#include "backends/cuda/matmul_staged.hpp"
 #include "backends/cuda/products.hpp"
 #include "backends/cuda/teams.hpp"
 #include "ops/attention.hpp"
@@ -44,6 +45,15 @@ bool takes(const experimental::Launch& launch) {
   return std::ranges::count(kRows, row->name) > 0;
 }
 
+/// Beside this product a norm or a gate costs less in a launch of its own, during which the next
+/// weight is already on its way.
+bool takes_staged(const experimental::Launch& launch) {
+  const auto& [row, call] = launch;
+  if (row->name == "wgmma_fixed_packed") return WarpMatvec::takes(*call);
+  if (row->name == "pairs") return call->input(0).shape()[-1] % kWarpRows == 0;
+  return row->name == "index_map";
+}
+
 std::string add_norm(const Call& call, MatvecChainArguments& args) {
   const ops::NormCall norm = norm_of(call);
   const gpu::Tiling team = team_of(call);
@@ -66,16 +76,19 @@ std::string add_gate(const ops::MapCall& gate, MatvecChainArguments& args) {
   return text("GateSink<{}, Printed>", gate.out.dtype());
 }
 
-std::string add_rope(const gpu::MatvecChain& chain, MatvecChainArguments& args) {
+std::string add_rope(const gpu::MatvecChain& chain, ChainedRopeArguments& args) {
   const ops::RopeCall rope(*chain.rope);
-  args.rope = {.cos = rope.cos.data(),
-               .sin = rope.sin.data(),
-               .position = scalars_of(rope.positions),
-               .cos_stride = rope.cos.strides()[0],
-               .sin_stride = rope.sin.strides()[0],
-               .table_rows = rope.cos.shape()[0],
-               .head_size = static_cast<unsigned>(rope.x.shape()[-1]),
-               .turned = static_cast<unsigned>(rope.x.numel())};
+  args = {.out = chain.product->output().data(),
+          .cos = rope.cos.data(),
+          .sin = rope.sin.data(),
+          .position = scalars_of(rope.positions),
+          .cos_stride = rope.cos.strides()[0],
+          .sin_stride = rope.sin.strides()[0],
+          .table_rows = rope.cos.shape()[0],
+          .head_size = static_cast<unsigned>(rope.x.shape()[-1]),
+          .turned = static_cast<unsigned>(rope.x.numel()),
+          .cache = {},
+          .fault = device_of(*chain.product).fault()};
   DType cached = rope.x.dtype();
   const auto where = chain.cache_write
                          ? gpu::CachedElements::of(*chain.cache_write, chain.product->output())
@@ -92,7 +105,7 @@ std::string add_rope(const gpu::MatvecChain& chain, MatvecChainArguments& args) 
                   .run = static_cast<unsigned>(where->run),
                   .fault = where->fault};
   }
-  return text("RopeSink<{}, {}, {}, {}>", rope.x.dtype(), rope.cos.dtype(), cached,
+  return text("ChainedRope<{}, {}, {}, {}>", rope.x.dtype(), rope.cos.dtype(), cached,
               rope.interleaved);
 }
 
@@ -101,14 +114,16 @@ void run(std::span<const Call> calls) {
   const Call& call = *chain.product;
   const Matvec matvec = call.op->name == "matmul_quant" ? quant_matvec(call)
                                                         : float_matvec(call, chain.norm != nullptr);
-  MatvecChainArguments args{.product = matvec.args, .fault = device_of(call).fault()};
+  MatvecChainArguments args{.product = matvec.args};
   args.product.x = call.input(0).data();
   args.product.out = call.output().data();
 
+  const DType dtype = call.output().dtype();
   const std::string source = chain.norm ? add_norm(*chain.norm, args) : "UnchangedSource";
-  const std::string sink = chain.gate   ? add_gate(ops::MapCall(*chain.gate), args)
-                           : chain.rope ? add_rope(chain, args)
-                                        : text("UnchangedSink<{}>", call.output().dtype());
+  const std::string sink = chain.gate ? add_gate(ops::MapCall(*chain.gate), args)
+                           : chain.rope
+                               ? text("RopeSink<{}, {}>", dtype, add_rope(chain, args.rope))
+                               : text("UnchangedSink<{}>", dtype);
   const MatvecShape shape(call, matvec.plan, matvec.args.weights, 1);
   Program kernel =
       program("matvec_chain.cu", "matvec_chain", matvec.plan.product, shape.steps, source, sink);
@@ -116,12 +131,30 @@ void run(std::span<const Call> calls) {
   launch(call, kernel, shape.grid, args);
 }
 
+void run_staged(std::span<const Call> calls) {
+  const gpu::MatvecChain chain(calls);
+  const Call& call = *chain.product;
+  const ops::RopeCall rope(*chain.rope);
+  const WarpMatvec matvec = WarpMatvec::of(call, rope.interleaved ? 0 : rope.x.shape()[-1] / 2);
+  StagedChainArguments args{.product = matvec.args};
+  const std::string last_stage = add_rope(chain, args.rope);
+  launch(call,
+         program("matvec_mma.cu", "matvec_mma_chain", matvec.weights, rope.x.dtype(), last_stage),
+         matvec.grid, args);
+}
+
+template <auto kTakes>
+std::size_t reach(std::span<const experimental::Launch> launches) {
+  return gpu::MatvecChain::reach(launches, kTakes);
+}
+
 }  // namespace
 
 std::span<const Combiner> combiners() {
-  static constexpr Combiner kChain{
-      "matvec_chain", [](auto launches) { return gpu::MatvecChain::reach(launches, takes); }, run};
-  return {&kChain, 1};
+  static constexpr std::array kChains{
+      Combiner{"matvec_chain", reach<takes>, run},
+      Combiner{"matvec_mma_chain", reach<takes_staged>, run_staged}};
+  return kChains;
 }
 
 }  // namespace stoker::cuda

@@ -1,9 +1,31 @@
 // What the host passes for a `gpu::MatvecChain`.
 #pragma once
 
+#include "backends/cuda/kernels/staged_arguments.cuh"
 #include "backends/cuda/kernels/sweep_arguments.cuh"
 
 namespace stoker::cuda {
+
+struct ChainedRopeArguments {
+  /// As in `gpu::CachedElements`.
+  struct Cache {
+    void* data;
+    Scalars index;
+    Index last_index, index_step, run_step;
+    unsigned first, count, run;
+    Fault fault;
+  };
+
+  void* out;  ///< The product's.
+  const void* cos;
+  const void* sin;
+  Scalars position;
+  Index cos_stride, sin_stride, table_rows;
+  unsigned head_size;
+  unsigned turned;  ///< The elements before the first head that is not.
+  Cache cache;
+  Fault* fault;
+};
 
 struct MatvecChainArguments {
   struct Norm {
@@ -19,29 +41,16 @@ struct MatvecChainArguments {
     void* out;
     float parameters[2];
   };
-  struct Rope {
-    const void* cos;
-    const void* sin;
-    Scalars position;
-    Index cos_stride, sin_stride, table_rows;
-    unsigned head_size;
-    unsigned turned;  ///< The elements before the first head that is not.
-  };
-  /// As in `gpu::CachedElements`.
-  struct Cache {
-    void* data;
-    Scalars index;
-    Index last_index, index_step, run_step;
-    unsigned first, count, run;
-    Fault fault;
-  };
 
   MatvecArguments product = {};
   Norm norm = {};
   Gate gate = {};
-  Rope rope = {};
-  Cache cache = {};
-  Fault* fault = nullptr;
+  ChainedRopeArguments rope = {};
+};
+
+struct StagedChainArguments {
+  StagedArguments product;
+  ChainedRopeArguments rope = {};
 };
 
 }  // namespace stoker::cuda

@@ -1,9 +1,8 @@
 // A product of one row with the calls before and after it, as in gpu/matvec_chain.hpp. Each stage
 // repeats the arithmetic of its own kernel, and so its bits.
+#include "backends/cuda/kernels/chained_rope.cuh"
 #include "backends/cuda/kernels/matvec.cuh"
-#include "backends/cuda/kernels/matvec_arguments.cuh"
 #include "backends/cuda/kernels/primitives.cuh"
-#include "backends/cuda/kernels/rope.cuh"
 #include "backends/cuda/kernels/team.cuh"
 
 namespace stoker::cuda {
@@ -105,65 +104,20 @@ class GateSink {
   PlainSink<T> plain_;
 };
 
-/// A warp takes the two rows of a pair, and its first two lanes each finish one of them.
-template <class T, class Table, class Cached, bool kInterleaved>
-class RopeSink {
+/// A warp takes the two rows of a pair.
+template <class T, class Rope>
+class RopeSink : public Rope {
  public:
-  explicit RopeSink(const MatvecChainArguments& all)
-      : rope_(all.rope), cache_(all.cache), fault_(all.fault), plain_{all.product} {}
-
-  Index row(Index first, int r) const {
-    if (kInterleaved) return first + r;
-    return u32(first) - u32(first) % rope_.head_size / 2 + r * (rope_.head_size / 2);
-  }
-
-  void begin() {
-    position_ = read_index(rope_.position, 0);
-    index_ = cache_.data ? read_index(cache_.index, 0) : 0;
-  }
-
-  void begin_rows(Index first) {
-    if (!has_position()) return;
-    const u32 column = u32(row(first, lane() % 2)) % rope_.head_size;
-    cos_ = *typed<Table>(rope_.cos, position_ * rope_.cos_stride + column);
-    sin_ = *typed<Table>(rope_.sin, position_ * rope_.sin_stride + column);
-  }
+  explicit RopeSink(const MatvecChainArguments& all) : Rope(all.rope), plain_{all.product} {}
 
   void write(Index /*token*/, Index first, const Vector<float, 2>& sums) const {
     const int r = lane() % 2;
-    const u32 own = row(first, r);
-    T value = plain_.result(r == 0 ? sums[0] : sums[1], own);
-    const float partner = shuffle_xor(widen(value), 1);
-    if (lane() >= 2) return;
-    if (!has_position()) {
-      *fault_ = Fault::rope;
-    } else if (own < rope_.turned) {
-      value = narrow<T>(
-          turned<float>(widen(value), widen(cos_), r == 0 ? -partner : partner, widen(sin_)));
-    }
-    plain_.put(0, own, value);
-
-    const u32 element = own - cache_.first;
-    if (element >= cache_.count) return;
-    if (index_ < 0 || index_ > cache_.last_index) {
-      *fault_ = cache_.fault;
-      return;
-    }
-    const Index offset = element / cache_.run * cache_.run_step + element % cache_.run;
-    *typed<Cached>(cache_.data, index_ * cache_.index_step + offset) = narrow<Cached>(widen(value));
+    const u32 own = Rope::row(first, r);
+    Rope::finish(own, plain_.result(r == 0 ? sums[0] : sums[1], own), lane() < 2);
   }
 
  private:
-  bool has_position() const { return position_ >= 0 && position_ < rope_.table_rows; }
-
-  const MatvecChainArguments::Rope& rope_;
-  const MatvecChainArguments::Cache& cache_;
-  Fault* fault_;
   PlainSink<T> plain_;
-  Index position_ = 0;
-  Index index_ = 0;
-  Table cos_ = {};
-  Table sin_ = {};
 };
 
 template <class Product, int kSteps, class Source, class Sink>

@@ -2,6 +2,7 @@
 //
 // A warp takes one slice of a tile of 16 rows, and keeps its own ring of stages filled. So the
 // slices of a row meet within a block, and no warp waits for another until they do.
+#include "backends/cuda/kernels/chained_rope.cuh"
 #include "backends/cuda/kernels/staged_weights.cuh"
 #include "backends/cuda/kernels/warpgroup.cuh"
 
@@ -19,13 +20,16 @@ template <class Weights>
 class WarpProducts {
  public:
   /// A packed weight never changes, so the rings fill while the kernel before still runs.
-  explicit WarpProducts(const StagedArguments& args) : args_(args), own_(agreed(u32(warp()))) {
+  /// `first_row(n)` is that of the tile which comes after n rows of other tiles.
+  template <class FirstRow>
+  WarpProducts(const StagedArguments& args, FirstRow first_row)
+      : args_(args), own_(agreed(u32(warp()))) {
     extern __shared__ u8 unaligned[];
     __shared__ PhaseBarrier barriers[kMatvecWarps][kMostSlots];
     rings_ = unaligned + (-shared_address(unaligned) & 1023);
     landed_ = barriers[own_];
     if (own_ >= tiles() * args.slices) return;
-    row_ = tile(own_ / args.slices) * kWarpRows;
+    row_ = first_row(tile(own_ / args.slices) * kWarpRows);
     first_ = slice_start<Weights>(args, own_ % args.slices);
     end_ = slice_start<Weights>(args, own_ % args.slices + 1);
     if (lane() < args.weight_slots) landed_[lane()].begin(1);
@@ -41,20 +45,20 @@ class WarpProducts {
 
   /// Each block puts x in order for itself, which costs less than a launch that would do it once.
   template <class X>
-  void multiply(const X* x) const {
-    const int tokens = args_.tokens;
-    const int steps = slice_start<Weights>(args_, args_.slices) * kSteps;
-    const int pitch = steps + 1;  // So that tokens begin in different banks.
-    Runs* kept = typed<Runs>(ring(tiles() * args_.slices));
-    for (int token = 0; token < tokens; ++token) {
+  void arrange(const X* x) const {
+    for (int token = 0; token < args_.tokens; ++token) {
+      Runs* runs = arranged(token);
 #pragma unroll 2
-      for (int step = threadIdx.x; step < steps; step += 32 * kMatvecWarps) {
-        kept[token * pitch + step] = Weights::runs_of(x + token * args_.depth, args_.depth, step);
+      for (int step = threadIdx.x; step < steps(); step += 32 * kMatvecWarps) {
+        runs[step] = Weights::runs_of(x + token * args_.depth, args_.depth, step);
       }
     }
     __syncthreads();
+  }
+
+  void multiply() const {
     // Columns beyond the last token repeat it.
-    if (first_ < end_) multiply_slice(kept + min(lane() % 8, tokens - 1) * pitch);
+    if (first_ < end_) multiply_slice(arranged(min(lane() % 8, args_.tokens - 1)));
     __syncthreads();
   }
 
@@ -72,6 +76,12 @@ class WarpProducts {
   static constexpr int kSteps = Weights::kPanels * kPanelDepth / 16;
 
   u8* ring(int of_warp) const { return rings_ + of_warp * args_.weight_slots * Weights::kBytes; }
+
+  int steps() const { return ceil_div<u32>(args_.depth, 16 * kSteps) * kSteps; }
+  /// One more run makes tokens begin in different banks.
+  Runs* arranged(int token) const {
+    return typed<Runs>(ring(tiles() * args_.slices), token * (steps() + 1));
+  }
 
   void fetch(int slot, int stage) const {
     if (stage >= end_ || !is_elected()) return;
@@ -119,9 +129,10 @@ class WarpProducts {
 
 template <class Weights, class X, class Out>
 void matvec_mma(const StagedArguments& args) {
-  const WarpProducts<Weights> products(args);
+  const WarpProducts<Weights> products(args, [](int before) { return before; });
   await_inputs();
-  products.multiply(typed<X>(args.x));
+  products.arrange(typed<X>(args.x));
+  products.multiply();
 
   const int index = threadIdx.x / kWarpRows % kMatvecWarps;
   const int own = threadIdx.x % kWarpRows;
@@ -132,6 +143,29 @@ void matvec_mma(const StagedArguments& args) {
     *typed<Out>(args.out, token * args.rows + row) =
         result_of<Weights, Out>(products.total(index, own, token), bias_of(args, row));
   }
+}
+
+/// For one token. A tile's rows make 8 pairs: neighbours, or one from each of its halves.
+template <class Weights, class T, class Rope>
+void matvec_mma_chain(const StagedChainArguments& args) {
+  Rope rope(args.rope);
+  const WarpProducts<Weights> products(args.product,
+                                       [&](int before) { return rope.row(before, 0); });
+  const bool has_row = threadIdx.x / kWarpRows < products.tiles();
+  const int index = has_row ? threadIdx.x / kWarpRows : 0;
+  const int pair = threadIdx.x % kWarpRows / 2;
+  const int first = products.tile(index) * kWarpRows + 2 * pair;
+  const int r = lane() % 2;
+  const int row = rope.row(first, r);
+
+  await_inputs();
+  rope.begin();
+  products.arrange(typed<T>(args.product.x));
+  rope.begin_rows(first);
+  products.multiply();
+  if (!__any_sync(~0U, has_row)) return;
+  const float sum = products.total(index, Rope::kInterleaved ? 2 * pair + r : pair + 8 * r, 0);
+  rope.finish(row, result_of<Weights, T>(sum, bias_of(args.product, row)), has_row);
 }
 
 }  // namespace stoker::cuda

@@ -33,10 +33,11 @@ struct ArrangeArguments {
 };
 
 struct StagedArguments {
-  TensorMap planes[Plane::kKinds] = {};  ///< A weight of halves has one.
-  TensorMap panels = {};                 ///< Of x, if the copy engine brings it.
-  const void* x = nullptr;               ///< Otherwise.
-  void* out = nullptr;                   ///< [tokens, rows]
+  /// A weight of halves has one. A third axis can bring a tile's two halves from rows apart.
+  TensorMap planes[Plane::kKinds] = {};
+  TensorMap panels = {};    ///< Of x, if the copy engine brings it.
+  const void* x = nullptr;  ///< Otherwise.
+  void* out = nullptr;      ///< [tokens, rows]
   void* partial_sums = nullptr;
   unsigned* finished = nullptr;  ///< For each tile, how many of its slices.
   Scalars bias = {};

@@ -18,8 +18,8 @@ inline void stream_box(void* box, const TensorMap& map, PhaseBarrier& landed, in
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(shared_address(box)),
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%3, %4, 0}], [%2], %5;" ::"r"(shared_address(box)),
       "l"(&map), "r"(landed.address()), "r"(column), "r"(row), "l"(policy)
       : "memory");
 }
