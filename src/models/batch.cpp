@@ -71,7 +71,10 @@ Tensor Batch::add(std::span<const Token> prompt, std::int64_t pages) {
     StepInput input(std::ssize(chunk), 1, pages);
     for (std::int64_t row = 0; const Token token : chunk) input.append(row++, token, member);
     input.describe(0, member);
-    runner_.forward(input.step(input.to(network_.device())), logits);
+    Step step = input.step(input.to(network_.device()));
+    step.rounds_queries =
+        network_.rounds_queries(member.length - std::ssize(chunk), std::ssize(chunk));
+    runner_.forward(step, logits);
   }
   return logits;
 }

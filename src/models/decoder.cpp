@@ -10,9 +10,6 @@
 namespace stoker::models {
 namespace {
 
-/// With fewer queries, rounding them costs more than it saves.
-constexpr std::int64_t kLeastRoundedQueries = 128;
-
 Tensor last(const Tensor& x, int dim, std::int64_t count) {
   return x.slice(dim, x.shape()[dim] - count, x.shape()[dim]);
 }
@@ -144,7 +141,7 @@ Tensor Decoder::attend(std::size_t index, const Tensor& x, const Step& step, con
   }
 
   queries = last(queries, 2, rows);
-  if (cache.dtype() != out.dtype() && rounds_queries(rows / step.length.numel())) {
+  if (step.rounds_queries && cache.dtype() != out.dtype()) {
     queries = as(cache.dtype(), queries);
     out = Tensor::empty(device(), cache.dtype(), out.shape());
   }
@@ -155,13 +152,6 @@ Tensor Decoder::attend(std::size_t index, const Tensor& x, const Step& step, con
     attend_in_place(config_.layers[index], all, step, cache);
   }
   return as(activations_, out);
-}
-
-/// Whether a sequence's `count` queries are rounded as its keys are. A GPU's matrix units take f32
-/// as two halves, which is twice the work.
-bool Decoder::rounds_queries(std::int64_t count) const {
-  return count >= kLeastRoundedQueries && device().info().backend != Backend::cpu &&
-         contract_.precision != Precision::strict && !contract_.batch_invariant;
 }
 
 void Decoder::attend_in_place(const LayerConfig& layer, const Heads& heads, const Step& step,

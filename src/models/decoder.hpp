@@ -53,7 +53,6 @@ class Decoder final : public Network {
                                          const Norm& norm) const;
   [[nodiscard]] Tensor attend(std::size_t index, const Tensor& x, const Step& step,
                               const Buffers& buffers, std::int64_t rows) const;
-  [[nodiscard]] bool rounds_queries(std::int64_t count) const;
   void attend_in_place(const LayerConfig& layer, const Heads& heads, const Step& step,
                        const Tensor& cache) const;
   void attend_in_pages(const LayerConfig& layer, const Heads& heads, const Step& step,

@@ -13,12 +13,13 @@ namespace stoker::models {
 /// The tokens that a page of a cache holds.
 inline constexpr std::int64_t kPageSize = 16;
 
-/// The tokens of one pass and their place in the sequence. All are on the device, so that one
+/// The tokens of one pass and their place in the sequence. They are on the device, so that one
 /// captured pass serves any tokens at any place.
 struct Step {
-  Tensor tokens;     ///< [S]
-  Tensor positions;  ///< [S], consecutive.
-  Tensor length;     ///< [1]: of the sequence with these tokens.
+  Tensor tokens;                ///< [S]
+  Tensor positions;             ///< [S], consecutive.
+  Tensor length;                ///< [1]: of the sequence with these tokens.
+  bool rounds_queries = false;  ///< As `Network::rounds_queries` says.
 
   // Over a paged cache, a step may instead hold one token of each of B sequences. Then `length` is
   // [B], and the positions are any.
@@ -52,6 +53,14 @@ class Network {
   [[nodiscard]] const Device& device() const { return weights_.embedding.device(); }
   [[nodiscard]] std::int64_t context() const { return context_; }
   [[nodiscard]] const Contract& contract() const { return contract_; }
+
+  /// Whether `count` queries from `position` on are rounded to the cache's dtype, as keys are. A
+  /// GPU's matrix units take f32 as two halves, which doubles attention's work. With few queries or
+  /// keys, the two casts would cost more.
+  [[nodiscard]] bool rounds_queries(std::int64_t position, std::int64_t count) const {
+    return position >= 1024 && count >= 128 && device().info().backend != Backend::cpu &&
+           contract_.precision != Precision::strict && !contract_.batch_invariant;
+  }
 
   /// The network must outlive the runner.
   [[nodiscard]] virtual Runner make_runner(DType kv_dtype, std::int64_t longest_step) const = 0;

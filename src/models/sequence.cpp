@@ -8,19 +8,21 @@
 namespace stoker::models {
 namespace {
 
-/// One for full chunks and one for a prompt's remainder. Each holds temporary memory of its own.
-constexpr std::size_t kPrefillPasses = 2;
+/// For full chunks, with and without rounded queries, and for a prompt's remainder. Each holds
+/// temporary memory of its own.
+constexpr std::size_t kPrefillPasses = 3;
 
 }  // namespace
 
 Sequence::StepInput::StepInput(const Device& device, std::int64_t tokens)
     : values_(Tensor::empty(device, DType::i64, {2 * tokens + 1})) {}
 
-Step Sequence::StepInput::step() const {
+Step Sequence::StepInput::step(bool rounds_queries) const {
   const std::int64_t count = tokens();
   return {.tokens = values_.slice(0, 0, count),
           .positions = values_.slice(0, count, 2 * count),
-          .length = values_.slice(0, 2 * count, 2 * count + 1)};
+          .length = values_.slice(0, 2 * count, 2 * count + 1),
+          .rounds_queries = rounds_queries};
 }
 
 void Sequence::StepInput::upload(std::span<const Token> tokens, std::int64_t first_position) const {
@@ -55,7 +57,8 @@ Tensor Sequence::append_with_all_logits(std::span<const Token> tokens) {
     const std::span<const Token> chunk = take_chunk(tokens);
     const StepInput input(network_.device(), std::ssize(chunk));
     input.upload(chunk, length_);
-    runner_.forward(input.step(), logits.slice(0, row, row + input.tokens()));
+    runner_.forward(input.step(network_.rounds_queries(length_, input.tokens())),
+                    logits.slice(0, row, row + input.tokens()));
     row += input.tokens();
     length_ += input.tokens();
   }
@@ -67,20 +70,26 @@ void Sequence::admit(std::span<const Token> tokens) const {
   if (length_ == 0) runner_.forget();
 }
 
-Sequence::Pass Sequence::capture_pass(std::int64_t tokens) const {
+Sequence::Pass Sequence::capture_pass(std::int64_t tokens, bool rounds_queries) const {
   const StepInput input(network_.device(), tokens);
-  return {input, capture(network_.device(), [&] { runner_.forward(input.step(), logits_); })};
+  return {input, rounds_queries, capture(network_.device(), [&] {
+            runner_.forward(input.step(rounds_queries), logits_);
+          })};
 }
 
 const Sequence::Pass& Sequence::pass_for(std::int64_t tokens) {
-  if (tokens == 1) return decode_pass_ ? *decode_pass_ : decode_pass_.emplace(capture_pass(1));
-  const auto found = std::ranges::find_if(
-      prefill_passes_, [&](const Pass& pass) { return pass.input.tokens() == tokens; });
+  if (tokens == 1) {
+    return decode_pass_ ? *decode_pass_ : decode_pass_.emplace(capture_pass(1, false));
+  }
+  const bool rounds = network_.rounds_queries(length_, tokens);
+  const auto found = std::ranges::find_if(prefill_passes_, [&](const Pass& pass) {
+    return pass.input.tokens() == tokens && pass.rounds_queries == rounds;
+  });
   if (found != prefill_passes_.end()) {
     prefill_passes_.splice(prefill_passes_.begin(), prefill_passes_, found);
   } else {
     if (prefill_passes_.size() == kPrefillPasses) prefill_passes_.pop_back();
-    prefill_passes_.push_front(capture_pass(tokens));
+    prefill_passes_.push_front(capture_pass(tokens, rounds));
   }
   return prefill_passes_.front();
 }

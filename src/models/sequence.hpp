@@ -34,7 +34,7 @@ class Sequence {
     StepInput(const Device& device, std::int64_t tokens);
 
     [[nodiscard]] std::int64_t tokens() const { return values_.numel() / 2; }
-    [[nodiscard]] Step step() const;
+    [[nodiscard]] Step step(bool rounds_queries) const;
     void upload(std::span<const Token> tokens, std::int64_t first_position) const;
 
    private:
@@ -43,12 +43,13 @@ class Sequence {
 
   struct Pass {
     StepInput input;
+    bool rounds_queries;
     Plan plan;
   };
 
   /// Checks tokens that are about to be appended, and readies the runner for them.
   void admit(std::span<const Token> tokens) const;
-  [[nodiscard]] Pass capture_pass(std::int64_t tokens) const;
+  [[nodiscard]] Pass capture_pass(std::int64_t tokens, bool rounds_queries) const;
   const Pass& pass_for(std::int64_t tokens);
 
   const Network& network_;

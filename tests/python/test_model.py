@@ -97,8 +97,8 @@ def test_narrow_types_stay_close_in_prefill_and_decode(
 
 def test_a_long_prompt_over_a_half_cache_stays_close(saved, device):
     folder, reference = saved("qwen3")
-    ids = random_ids(150)
-    model = stoker.Model(folder, device, "f32", kv_dtype="f16")
+    ids = random_ids(1160)
+    model = stoker.Model(folder, device, "f32", kv_dtype="f16", context=1200)
     assert relative_error(logits(model, ids), reference_logits(reference, ids)) < 0.002
     # A list goes through pages.
     assert model.generate([ids, IDS], max_tokens=4)[0] == model.generate(ids, max_tokens=4)
