@@ -8,8 +8,13 @@ bool is_last_to_finish(uint tile, int workgroups) {
   barrier();
   if (THREAD == 0) {
     Counter counter = Counter(COUNTERS.address + 4 * tile);
+    // The other threads' writes pass through this one, which must itself release and acquire them.
+    memoryBarrierBuffer();
     is_last[0] = uint(atomicAdd(counter.finished, 1) == workgroups - 1);
-    if (is_last[0] != 0) counter.finished = 0;  // Ready for the next dispatch.
+    if (is_last[0] != 0) {
+      memoryBarrierBuffer();
+      counter.finished = 0;  // Ready for the next dispatch.
+    }
   }
   barrier();
   memoryBarrierBuffer();
