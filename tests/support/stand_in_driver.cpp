@@ -12,6 +12,7 @@
 #include "backends/cuda/driver.hpp"
 
 using stoker::cuda::Attribute;
+using stoker::cuda::Driver;
 using stoker::cuda::Handle;
 using stoker::cuda::LaunchConfig;
 
@@ -200,9 +201,12 @@ int cuModuleGetFunction(Function** function, Function* module, const char*) {
   *function = module;
   return kSuccess;
 }
-int cuFuncSetAttribute(Function* function, int, int bytes) {
-  if (function->static_shared_bytes + bytes > most_shared_bytes()) return kInvalidValue;
-  function->dynamic_shared_limit = bytes;
+int cuFuncSetAttribute(Function* function, int attribute, int value) {
+  if (attribute == Driver::kFunctionSharedPercent) {
+    return value >= -1 && value <= 100 ? kSuccess : kInvalidValue;
+  }
+  if (function->static_shared_bytes + value > most_shared_bytes()) return kInvalidValue;
+  function->dynamic_shared_limit = value;
   return kSuccess;
 }
 int cuLaunchKernelEx(const LaunchConfig* config, const Function* function, void**, void**) {

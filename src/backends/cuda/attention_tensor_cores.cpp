@@ -58,14 +58,15 @@ class WarpTiling {
                  packed_rows(a_) <= most_decoded_rows(segmented)),
         tiles_{padded(a_.depth, decodes_ ? 64 : 16), padded(a_.value_depth, decodes_ ? 64 : 16)},
         rows_(decodes_ ? AttentionTiles::kDecodeRows : AttentionTiles::kWarpRows),
-        cut_(a_, rows_, tiles_.value_depth, Index{2} * device_of(call).gpu().multiprocessors()),
+        one_block_each_(decodes_ && 4 * gpu::tile_count(a_, rows_) <= multiprocessors()),
+        cut_(a_, rows_, tiles_.value_depth, (one_block_each_ ? 1 : 2) * multiprocessors()),
         states_(cut_.splits) {
     if (segmented) cut_into_segments();
   }
 
   [[nodiscard]] Decline declines() const {
     const Decline unfit = tensor_cores_support(call_);
-    return unfit || segmented_ ? unfit : gpu::too_small_for_matrices(a_);
+    return unfit || segmented_ || one_block_each_ ? unfit : gpu::too_small_for_matrices(a_);
   }
 
   [[nodiscard]] std::size_t workspace() const { return sizeof(float) * element_count(cut_.states); }
@@ -81,7 +82,8 @@ class WarpTiling {
       launch(call_,
              program("attention_decode.cu", "attention_decode", a_.q.dtype(), a_.k.dtype(),
                      tiles_.depth, tiles_.value_depth, a_.is_paged(), mask_type(a_)),
-             {cut_.tiles, 256, splits, static_cast<std::size_t>(shared_bytes), 4}, arguments);
+             {cut_.tiles, 256, splits, static_cast<std::size_t>(shared_bytes), 4, one_block_each_},
+             arguments);
     } else {
       const int shared_bytes = tiles_.warp_shared_bytes(static_cast<int>(size_of(a_.q.dtype())));
       launch(call_,
@@ -92,6 +94,8 @@ class WarpTiling {
   }
 
  private:
+  [[nodiscard]] Index multiprocessors() const { return device_of(call_).gpu().multiprocessors(); }
+
   void cut_into_segments() {
     const Index segments = most_segments(a_);
     states_ = decodes_ ? segments : 1;
@@ -106,6 +110,8 @@ class WarpTiling {
   bool decodes_;
   AttentionTiles tiles_;
   Index rows_;
+  /// On a multiprocessor. So few tiles lie between matrix-vector products, which need L1.
+  bool one_block_each_;
   gpu::MatrixTiling cut_;
   Index states_;  ///< Of a tile.
 };

@@ -56,6 +56,7 @@ struct Driver {
   static constexpr int kPoolReleaseThreshold = 4;
   static constexpr int kPointerMemoryType = 2;
   static constexpr int kFunctionSharedLimit = 8;
+  static constexpr int kFunctionSharedPercent = 9;
   static constexpr int kCaptureRelaxed = 2;
   static constexpr unsigned kStreamNonBlocking = 1;
   static constexpr unsigned kRecordInGraph = 1;

@@ -127,7 +127,7 @@ void Gpu::give_back(const Block& block) const noexcept {
 }
 
 Handle Gpu::function(const std::string& key, std::string_view name, std::size_t shared_bytes,
-                     const std::function<std::string()>& source) {
+                     bool spares_cache, const std::function<std::string()>& source) {
   std::unique_lock lock(mutex_);
   Function& function = functions_[key];
   if (function.handle == nullptr) {
@@ -141,6 +141,13 @@ Handle Gpu::function(const std::string& key, std::string_view name, std::size_t 
     check(driver().function_set(function.handle, Driver::kFunctionSharedLimit,
                                 static_cast<int>(shared_bytes)),
           "reserving shared memory");
+    if (spares_cache) {
+      // The driver rounds it up to a size that the hardware has.
+      constexpr int kForNextKernel = 8 << 10;
+      const int percent = 100 * (static_cast<int>(shared_bytes) + kForNextKernel) / shared_bytes_;
+      check(driver().function_set(function.handle, Driver::kFunctionSharedPercent, percent),
+            "dividing shared memory from the cache");
+    }
     function.shared_bytes = shared_bytes;
   }
   return function.handle;

@@ -58,9 +58,10 @@ class Gpu {
   // The rest need a `Use`.
 
   /// The kernel `stoker_<name>` of the module that `key` names, which is compiled from `source()`
-  /// once. It may be launched with `shared_bytes` of dynamic shared memory.
+  /// once. It may be launched with `shared_bytes` of dynamic shared memory. If it `spares_cache`,
+  /// a multiprocessor sets aside only what one block needs.
   Handle function(const std::string& key, std::string_view name, std::size_t shared_bytes,
-                  const std::function<std::string()>& source);
+                  bool spares_cache, const std::function<std::string()>& source);
 
   /// A clear word of host memory that kernels can write.
   Fault* borrow_fault();

@@ -25,16 +25,18 @@ void launch_erased(const Call& call, const Program& program, const Grid& grid,
                    const void* arguments) {
   const CudaDevice& device = device_of(call);
   thread_local std::string key;  // It keeps its memory from one launch to the next.
-  const std::array bounds{grid.threads, grid.resident};
+  const std::array bounds{grid.threads, grid.resident, int{grid.spares_cache}};
   key.assign(reinterpret_cast<const char*>(bounds.data()), sizeof bounds);
   for (const std::string_view part : std::initializer_list<std::string_view>{
            program.file, program.function, program.template_arguments, program.prelude}) {
     key.append(part).push_back('\0');
   }
-  Handle function = device.gpu().function(key, program.function, grid.shared_bytes, [&] {
+  const auto source = [&] {
     return text(kEntry, program.file, program.prelude, program.function, program.template_arguments,
                 grid.threads, grid.resident);
-  });
+  };
+  Handle function =
+      device.gpu().function(key, program.function, grid.shared_bytes, grid.spares_cache, source);
 
   // Only inside a graph: there, nothing that writes a packed weight can come just before.
   const bool overlap = call.stream != device.stream() && device.gpu().overlaps_launches();

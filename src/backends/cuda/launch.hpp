@@ -82,6 +82,9 @@ struct Grid {
   std::size_t shared_bytes = 0;
   /// How many blocks must fit on a multiprocessor, which limits their registers.
   int resident = 1;
+  /// Shared memory is taken from L1, by default for as many blocks as could fit. A kernel that
+  /// starts before this one ends is left with the same division, so one block's need may be better.
+  bool spares_cache = false;
 };
 
 void launch_erased(const Call& call, const Program& program, const Grid& grid,

@@ -111,7 +111,7 @@ std::optional<StagedSchedule> by_warps(const Gpu& gpu, const StagedShape& shape)
       tiles, ceil_div(warp_tiles_each(gpu, shape), most_tiles) * gpu.multiprocessors());
   const Index warps = ceil_div(tiles, blocks) * slices;
   // More in flight only delays x.
-  constexpr Index kInFlight = 128 << 10;
+  constexpr Index kInFlight = 96 << 10;
   const auto slots =
       std::min<Index>({std::max<Index>(std::min(kInFlight, room) / (warps * stage), 2), kMostSlots,
                        ceil_div(shape.stages(), slices)});
