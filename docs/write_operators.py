@@ -18,7 +18,7 @@ HEAD = """# Operators
 
 Each operator is shown as Python calls it, and also takes `out` and `contract`. In C++ the inputs
 come first, and then a struct of the options; the headers in `include/stoker/ops/` say more of each.
-An option shown as `None` may be required.
+`None` is an option that is left out. Where an operator needs one, its error names it.
 
 The dtypes are those of the values. *Floats* are f64, f32, f16 and bf16; *integers* are u8, i8, i16,
 i32, u32 and i64; *any* adds f8e4m3 and bool. Every operator has a kernel for each of them on the
