@@ -39,6 +39,15 @@ bool runs_decode_kernel(const Gpu& gpu) {
   return gpu.architecture() >= 90 && gpu.shared_bytes() >= 128 << 10;
 }
 
+/// The decode of a few sequences lies between matrix-vector products, which need the L1 that a
+/// second block on each multiprocessor would take. But a long paged cache gains more from that
+/// block, which hides the wait for the page table.
+bool suits_one_block_each(const AttentionCall& a, Index multiprocessors) {
+  constexpr Index kMostPagedKeys = 8192;
+  return 4 * gpu::tile_count(a, AttentionTiles::kDecodeRows) <= multiprocessors &&
+         (!a.is_paged() || a.kv_len <= kMostPagedKeys);
+}
+
 /// That any tile meets.
 Index most_segments(const AttentionCall& a) {
   const Index reach = std::min<Index>(a.kv_len, a.left + a.right + a.queries + kSegmentKeys);
@@ -58,7 +67,7 @@ class WarpTiling {
                  packed_rows(a_) <= most_decoded_rows(segmented)),
         tiles_{padded(a_.depth, decodes_ ? 64 : 16), padded(a_.value_depth, decodes_ ? 64 : 16)},
         rows_(decodes_ ? AttentionTiles::kDecodeRows : AttentionTiles::kWarpRows),
-        one_block_each_(decodes_ && 4 * gpu::tile_count(a_, rows_) <= multiprocessors()),
+        one_block_each_(decodes_ && suits_one_block_each(a_, multiprocessors())),
         cut_(a_, rows_, tiles_.value_depth, (one_block_each_ ? 1 : 2) * multiprocessors()),
         states_(cut_.splits) {
     if (segmented) cut_into_segments();
@@ -110,8 +119,7 @@ class WarpTiling {
   bool decodes_;
   AttentionTiles tiles_;
   Index rows_;
-  /// On a multiprocessor. So few tiles lie between matrix-vector products, which need L1.
-  bool one_block_each_;
+  bool one_block_each_;  ///< On a multiprocessor.
   gpu::MatrixTiling cut_;
   Index states_;  ///< Of a tile.
 };
