@@ -28,8 +28,7 @@ def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
     return result
 
 
-def ours(path: Path, text: Path, device: str, precision: str) -> float:
-    contract = stoker.Contract(precision=precision)
+def ours(path: Path, text: Path, device: str, contract: stoker.Contract) -> float:
     model = stoker.Model(path, device=device, contract=contract, context=CHUNK)
     tokens = model.encode(text.read_text().removesuffix("\n"))
     begin = model.encode("")
@@ -59,9 +58,11 @@ def main() -> None:
     parser.add_argument("--text", type=Path, default=Path(__file__).parents[1] / "LICENSE")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="standard", choices=["standard", "strict"])
+    parser.add_argument("--batch-invariant", action="store_true")
     parser.add_argument("--llama-perplexity", type=Path, help="else it is built from source")
     flags = parser.parse_args()
     program = flags.llama_perplexity or llama_cpp.build_program("llama-perplexity", "cpu")
+    contract = stoker.Contract(precision=flags.precision, batch_invariant=flags.batch_invariant)
 
     print("| format | MB | Stoker | llama.cpp | difference |\n|---|---|---|---|---|")
     worst = 0.0
@@ -71,7 +72,7 @@ def main() -> None:
             report = run("stoker", "quantize", flags.model, path, "--format", name, "--json")
             size = json.loads(report.stdout)["bytes"] / 1e6
             theirs = peer(program, path, flags.text)
-            own = ours(path, flags.text, flags.device, flags.precision)
+            own = ours(path, flags.text, flags.device, contract)
             gap = own / theirs - 1
             worst = max(worst, abs(gap))
             print(f"| {name} | {size:.0f} | {own:.3f} | {theirs:.3f} | {gap:+.2%} |", flush=True)
