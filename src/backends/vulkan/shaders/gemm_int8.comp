@@ -167,8 +167,9 @@ void main() {
   fetch(0);
   [[dont_unroll]] for (int stage = 0; stage < args.stages; ++stage) {
     put_stage(stage);
-    barrier();
+    // Before the barrier, so that a compiler cannot move these loads behind the products.
     fetch(min(stage + 1, args.stages - 1));
+    barrier();
     CALL_EACH(multiply_group, STAGE);
     barrier();
   }
