@@ -118,7 +118,9 @@ TEST_P(Combining, AnInvariantProductTakesARopeAndACacheWriteToo) {
                            Case{544, DType::f32, true, false, invariant},
                            Case{2048, DType::bf16, false, false, invariant}}) {
     build(each);
-    EXPECT_LE(checked_plan([&] { return cached(); }).launches(), combines() ? 3 : 5);
+    // Vulkan's invariant product of floats is a tiled one, which takes on no other call.
+    const bool tiled = device().info().backend == Backend::vulkan && !weight_.format();
+    EXPECT_LE(checked_plan([&] { return cached(); }).launches(), combines() && !tiled ? 3 : 5);
   }
 }
 
