@@ -116,11 +116,14 @@ TEST_P(Combining, AnInvariantProductTakesARopeAndACacheWriteToo) {
   const Contract invariant{.batch_invariant = true};
   for (const Case& each : {Case{544, DType::f32, false, true, invariant},
                            Case{544, DType::f32, true, false, invariant},
+                           Case{1160, DType::f16, true, true, invariant},
                            Case{2048, DType::bf16, false, false, invariant}}) {
     build(each);
-    // Vulkan's invariant product of floats is a tiled one, which takes on no other call.
-    const bool tiled = device().info().backend == Backend::vulkan && !weight_.format();
-    EXPECT_LE(checked_plan([&] { return cached(); }).launches(), combines() && !tiled ? 3 : 5);
+    // Without matrices of the weight's dtype the product is a tiled one, which takes no other call.
+    const auto product = experimental::timeline([&] { (void)project(x_); });
+    const bool chained = combines() && !product.back().row->name.starts_with("tiled");
+    EXPECT_LE(checked_plan([&] { return cached(); }).launches(), chained ? 3 : 5);
+    (void)checked_plan([&] { return gated(); });
   }
 }
 

@@ -49,6 +49,17 @@ TEST_P(Invariance, ARowGivesTheSameBitsInAnyBatch) {
   }
 }
 
+TEST_P(Invariance, AProductOfHalvesKeepsItsBitsAtRaggedEdgesAndWithABias) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const Tensor x = random_floats(device(), {65, 1160}, 1, dtype);
+    const PackedWeight w = pack(random_floats(device(), {1160, 37}, 2, dtype));
+    const Tensor bias = random_floats(device(), {37}, 3, dtype);
+    const auto project = [&](const Tensor& a) { return matmul_bias(a, w, bias, {}, kInvariant); };
+    expect_invariant("matmul_bias", x, project);
+    EXPECT_TRUE(same_bits(project(x.slice(0, 0, 27)), project(x).slice(0, 0, 27)));
+  }
+}
+
 TEST_P(Invariance, AttentionGivesTheSameBitsHoweverASequenceIsCut) {
   constexpr std::int64_t kTokens = 300;
   const Tensor queries = random_floats(device(), {1, 4, kTokens, 64}, 1);

@@ -122,7 +122,10 @@ TEST_F(Vulkan, SubgroupRowsKeepTheirGuarantees) {
                              "matmul_quant matvec_int8_packed f32, u8, f32",
                              "attention split_kv f32, f16, f16, f32"};
   rows.insert("ssd_scan recurrent f32, f32");
-  if (adapter.f16_matrices) rows.insert("matmul cooperative_packed f32, f16, f32");
+  if (adapter.f16_matrices) {
+    rows.insert({"matmul cooperative_packed f32, f16, f32",
+                 "matmul cooperative_fixed_packed f16, f16, f16"});
+  }
   expect_verified(open(), rows);
   const Tensor ones = filled(open(), {32, 32}, 1);
   EXPECT_THAT(matmul(ones, ones).to_vector<float>(), Each(32));

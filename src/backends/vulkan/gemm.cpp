@@ -5,6 +5,7 @@
 
 #include "backends/gpu/nf4.hpp"
 #include "backends/vulkan/families.hpp"
+#include "backends/vulkan/matvec_strips.hpp"
 #include "backends/vulkan/tiles.hpp"
 #include "expr/graph.hpp"
 #include "ops/matmul.hpp"
@@ -112,7 +113,8 @@ void run_tiled(const Call& call) {
 /// its rows' scales after them. Then come the sums of any splits.
 class CooperativeProduct {
  public:
-  explicit CooperativeProduct(const Call& call)
+  /// With 1 for `most_splits`, a row's bits do not depend on the others.
+  explicit CooperativeProduct(const Call& call, Index most_splits = kMostSplits)
       : p_(call),
         half_(p_.plain ? p_.weight.dtype() : DType::f16),
         matrices_(call, half_),
@@ -120,13 +122,19 @@ class CooperativeProduct {
         halves_{p_.batch.count * p_.batch.m, p_.plain && p_.x.dtype() == DType::f32 ? 2 : 1,
                 round_up(p_.k, matrices_.step())},
         // Each row of tiles decodes the weights again, so those tiles are tall.
-        tile_(p_.plain ? p_.tile(std::clamp<Index>(p_.k / 2048, 1, kMostSplits))
+        tile_(p_.plain ? p_.tile(std::clamp<Index>(p_.k / 2048, 1, most_splits))
                        : gpu::Tile{128, 128}),
-        splits_(useful_splits()) {
+        splits_(std::min(useful_splits(), most_splits)) {
     if (!p_.plain) return;
     const gpu::ProductRuns runs(*p_.plain, p_.batch);
     x_runs_ = p_.x.dtype() == half_ ? runs.a : Runs::none;
     weight_runs_ = runs.b;
+    // Few tiles that may not split wait for memory at each step, so they take longer ones.
+    if (splits_ < useful_splits() && halves_[2] % (2 * matrices_.step()) == 0 &&
+        p_.count({}) <= kResident) {
+      tile_ = {};
+      matrices_.double_step();
+    }
     // With between one and two tiles a core, narrower ones spread the work more evenly.
     if (call.tiling.rows == 0 && weight_runs_ == Runs::along_depth && tile_.columns == 128 &&
         p_.count(tile_) > kResident / 2 && p_.count({tile_.rows, 96}) <= kResident) {
@@ -239,6 +247,29 @@ void add_tiled_rows(Table& table, const char* op, bool quantised) {
                             [&](const Signature& t) { return quantised || is_half(t[1]); });
 }
 
+/// Under `batch_invariant` size may not choose the row, so this one has to suit them all. It has a
+/// shader for a few tokens and one for many, which give the same bits.
+void add_fixed_order_rows(Table& table, const char* op) {
+  const Kernel row{
+      .op = op,
+      .backend = Backend::vulkan,
+      .name = "cooperative_fixed_packed",
+      .guarantee = experimental::Guarantee{.batch_invariant = true},
+      .packed = true,
+      .efficiency = {3, 0.05},
+      .supports = [](const Call& call) { return CooperativeProduct(call, 1).declines(); },
+      .workspace = [](const Call& call) { return CooperativeProduct(call, 1).workspace(); },
+      .run =
+          [](const Call& call) {
+            if (const StripMatvec strips(call); strips.suits()) {
+              strips.shader().dispatch(strips.workgroups());
+            } else {
+              CooperativeProduct(call, 1).run();
+            }
+          }};
+  add_rows(table, row, [](const Signature& t) { return is_half(t[1]); });
+}
+
 void add_tiled_nf4_rows(Table& table) {
   Kernel row{.op = "matmul_nf4",
              .backend = Backend::vulkan,
@@ -264,7 +295,10 @@ void add_tiled_nf4_rows(Table& table) {
 }  // namespace
 
 void add_gemm_rows(Table& table) {
-  for (const char* op : ops::kMatmuls) add_tiled_rows(table, op, false);
+  for (const char* op : ops::kMatmuls) {
+    add_tiled_rows(table, op, false);
+    add_fixed_order_rows(table, op);
+  }
   add_tiled_rows(table, "matmul_quant", true);
   add_tiled_nf4_rows(table);
 }

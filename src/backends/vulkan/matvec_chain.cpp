@@ -6,6 +6,7 @@
 #include "backends/vulkan/backend.hpp"
 #include "backends/vulkan/families.hpp"
 #include "backends/vulkan/matvec.hpp"
+#include "backends/vulkan/matvec_strips.hpp"
 #include "backends/vulkan/teams.hpp"
 #include "ops/attention.hpp"
 #include "ops/elementwise.hpp"
@@ -28,7 +29,7 @@ class Norm {
   /// The padded result, and the subgroups' sums.
   [[nodiscard]] Index shared_bytes() const {
     return Index{18} * team_.only_runs * team_.members +
-           4 * ceil_div(team_.members, gpu_of(call_).adapter.subgroup_size);
+           16 * ceil_div(team_.members, 4 * gpu_of(call_).adapter.subgroup_size);
   }
 
   [[nodiscard]] bool is_held() const {
@@ -59,13 +60,21 @@ bool adds_in_order(const Call& call) {
          gpu_of(call).adapter.i8_matrices;
 }
 
+/// The same for `cooperative_fixed_packed`.
+bool goes_by_strips(const Call& call) {
+  return call.op->name != "matmul_quant" && call.contract.batch_invariant &&
+         StripMatvec(call).suits();
+}
+
 bool takes(const experimental::Launch& launch) {
   const auto& [row, call] = launch;
   if (row->op.ends_with("rms_norm")) return row->name == "lines" && Norm(*call).is_held();
   if (row->op == "matmul_quant") {
     return row->name == (adds_in_order(*call) ? "ordered_int8_packed" : "matvec_int8_packed");
   }
-  if (row->op.starts_with("matmul")) return row->name == "matvec_packed";
+  if (row->op.starts_with("matmul")) {
+    return row->name == (goes_by_strips(*call) ? "cooperative_fixed_packed" : "matvec_packed");
+  }
   const DType written = call->output().dtype();
   return written == DType::f32 || is_half(written);
 }
@@ -74,8 +83,11 @@ std::size_t reach(std::span<const experimental::Launch> launches) {
   const std::size_t count = gpu::MatvecChain::reach(launches, takes);
   if (count < 2 || !launches[0].kernel->op.ends_with("rms_norm")) return count;
   const Call& product = *launches[1].call;
-  const Matvec matvec(product, adds_in_order(product), Norm(*launches[0].call).shared_bytes());
-  return matvec.fits() ? count : 0;
+  const Index reserved = Norm(*launches[0].call).shared_bytes();
+  const bool fits = goes_by_strips(product)
+                        ? StripMatvec(product, reserved).suits()
+                        : Matvec(product, adds_in_order(product), reserved).fits();
+  return fits ? count : 0;
 }
 
 void bind_gate(Shader& shader, const ops::MapCall& gate) {
@@ -104,17 +116,25 @@ void bind_cache(Shader& shader, const Call& write, const Tensor& product) {
   shader.index("run_step", cached.run_step);
 }
 
-void run(std::span<const Call> calls) {
-  const gpu::MatvecChain chain(calls);
-  const Call& product = *chain.product;
-  const Matvec matvec(product, adds_in_order(product),
-                      chain.norm ? Norm(*chain.norm).shared_bytes() : 0);
+template <class Product>
+void dispatch(const gpu::MatvecChain& chain, const Product& matvec) {
   Shader shader = matvec.shader(chain.gate != nullptr && formula_may_flush(*chain.gate));
   if (chain.norm) Norm(*chain.norm).bind(shader);
   if (chain.gate) bind_gate(shader, ops::MapCall(*chain.gate));
   if (chain.rope) bind_rope(shader, ops::RopeCall(*chain.rope));
-  if (chain.cache_write) bind_cache(shader, *chain.cache_write, product.output());
+  if (chain.cache_write) bind_cache(shader, *chain.cache_write, chain.product->output());
   shader.dispatch(matvec.workgroups());
+}
+
+void run(std::span<const Call> calls) {
+  const gpu::MatvecChain chain(calls);
+  const Call& product = *chain.product;
+  const Index reserved = chain.norm ? Norm(*chain.norm).shared_bytes() : 0;
+  if (goes_by_strips(product)) {
+    dispatch(chain, StripMatvec(product, reserved));
+  } else {
+    dispatch(chain, Matvec(product, adds_in_order(product), reserved));
+  }
 }
 
 }  // namespace

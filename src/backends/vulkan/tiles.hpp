@@ -35,17 +35,26 @@ class Matrices {
   [[nodiscard]] int threads() const {
     return (adapter_.subgroup_size >= 32 ? 4 : 8) * adapter_.subgroup_size;
   }
-  [[nodiscard]] Index step() const { return adapter_.max_shared_bytes >= 48 << 10 ? 64 : 32; }
+  [[nodiscard]] Index step() const { return step_; }
+  /// Shared memory then holds only the smallest tile.
+  void double_step() { step_ *= 2; }
 
-  /// All that tile_cooperative.glsl needs but the tile.
-  void declare(Shader& shader, bool left_along_depth, bool right_along_depth) const {
+  [[nodiscard]] MatrixShape shape() const { return *shape_; }
+
+  /// All that half_matrices.glsl needs.
+  void declare(Shader& shader) const {
     shader.extension("GL_KHR_cooperative_matrix").extension("GL_KHR_memory_scope_semantics");
     shader.extension(half_ == DType::f16 ? "GL_EXT_shader_explicit_arithmetic_types_float16"
                                          : "GL_EXT_bfloat16");
     shader.define("MATRIX_TYPE", half_ == DType::f16 ? "float16_t" : "bfloat16_t");
     shader.define("ROWS", shape_->rows).define("COLUMNS", shape_->columns);
-    shader.define("DEPTH", shape_->depth).define("STEP", step());
-    shader.define("BFLOAT", half_ == DType::bf16);
+    shader.define("DEPTH", shape_->depth).define("BFLOAT", half_ == DType::bf16);
+  }
+
+  /// All that tile_cooperative.glsl needs but the tile.
+  void declare(Shader& shader, bool left_along_depth, bool right_along_depth) const {
+    declare(shader);
+    shader.define("STEP", step());
     shader.define("LEFT_ALONG", left_along_depth).define("RIGHT_ALONG", right_along_depth);
   }
 
@@ -53,6 +62,7 @@ class Matrices {
   const Adapter& adapter_;
   DType half_;
   std::optional<MatrixShape> shape_;
+  Index step_ = adapter_.max_shared_bytes >= 48 << 10 ? 64 : 32;
 };
 
 }  // namespace stoker::vulkan

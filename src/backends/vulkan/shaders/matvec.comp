@@ -13,6 +13,7 @@ int tokens;
 #else
 #include "matvec_floats.glsl"
 #endif
+const int TURN_ROWS = ROWS;
 #include "matvec_sink.glsl"
 
 #define LANE int(gl_SubgroupInvocationID)

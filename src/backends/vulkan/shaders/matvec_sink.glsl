@@ -5,7 +5,7 @@
 #include "math.glsl"
 #endif
 
-// Of the subgroup's turn that begins at `turn`, a multiple of ROWS.
+// Of the subgroup's turn that begins at `turn`, a multiple of TURN_ROWS.
 int row_of(int turn, int r) {
 #ifdef DISTANCE
   const uint pair = uint(turn) / 2;
@@ -81,7 +81,7 @@ void write_result(Index token, int row, float value) {
 
 void write_results(Index token, int turn, vec4 sums) {
 #ifdef BIAS_ROW
-  REPEAT(r, ROWS, sums[r] += load(BIAS_ROW, min(row_of(turn, r), args.weight_rows - 1) * args.bias_stride));
+  REPEAT(r, TURN_ROWS, sums[r] += load(BIAS_ROW, min(row_of(turn, r), args.weight_rows - 1) * args.bias_stride));
 #endif
 #ifdef DISTANCE
   sums.xy = rounded_as(sums.xy, Y.type);
@@ -92,5 +92,5 @@ void write_results(Index token, int turn, vec4 sums) {
 #ifdef COS
   sums.xy = turned(turn, sums.xy);
 #endif
-  REPEAT(r, ROWS, write_result(token, row_of(turn, r), sums[r]));
+  REPEAT(r, TURN_ROWS, write_result(token, row_of(turn, r), sums[r]));
 }

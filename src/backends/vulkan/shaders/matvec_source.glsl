@@ -32,7 +32,7 @@ shared uvec4 normed[NORM_RUNS * MEMBERS * 9 / 8];
 int padded(int run) { return run + (run >> 3); }
 
 const int NORM_SUBGROUPS = (MEMBERS + SUBGROUP - 1) / SUBGROUP;
-shared float squares_by_subgroup[NORM_SUBGROUPS];
+shared float squares_by_subgroup[(NORM_SUBGROUPS + 3) / 4 * 4];  // Whole runs keep a matrix beside it aligned.
 vec4 summands[NORM_RUNS * FOURS];
 vec4 residuals[NORM_RUNS * FOURS];
 vec4 gains[NORM_RUNS * FOURS];

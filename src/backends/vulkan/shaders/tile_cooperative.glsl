@@ -8,6 +8,8 @@ void stage();
 void begin_columns(int column);
 void write_results(int row, vec4 sums);
 
+#include "half_matrices.glsl"
+
 #ifndef SPLITS
 #define SPLITS 1
 #endif
@@ -29,18 +31,6 @@ const int ACROSS = TILE_COLUMNS / (THREADS / SUBGROUP / SUBGROUPS_DOWN) / COLUMN
 #define OWN_RUN(side) (THREAD % RUNS_IN_LINE(side))
 #define OWN_LINE(side) (THREAD / RUNS_IN_LINE(side))
 
-// On an H200, bf16 matrices from an array of words ran at an eighth of f16's speed.
-#if BFLOAT
-#define Stored bf16vec4
-const int IN_A_RUN = 2;
-spirv_instruction(id = 124) Stored cast_bits(uvec2 bits);
-Stored part_of(uvec4 run, int i) { return cast_bits(i == 0 ? run.xy : run.zw); }
-#else
-#define Stored uvec4
-const int IN_A_RUN = 1;
-Stored part_of(uvec4 run, int i) { return run; }
-#endif
-
 shared Stored panels[(LINES(LEFT) * PITCH(LEFT) + LINES(RIGHT) * PITCH(RIGHT)) * IN_A_RUN];
 shared vec4 results[THREADS / SUBGROUP * ROWS * COLUMNS / 4];
 
@@ -60,12 +50,6 @@ void put(int side, int n, uvec4 run) {
 int matrix_slot(int side, int i, int k) {
   return ALONG(side) ? slot_of(side, i, k / 8) : slot_of(side, k, i / 8);
 }
-
-#define Left coopmat<MATRIX_TYPE, gl_ScopeSubgroup, ROWS, DEPTH, gl_MatrixUseA>
-#define Right coopmat<MATRIX_TYPE, gl_ScopeSubgroup, DEPTH, COLUMNS, gl_MatrixUseB>
-#define Sums coopmat<float, gl_ScopeSubgroup, ROWS, COLUMNS, gl_MatrixUseAccumulator>
-const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor;
-const int BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
 #define OWN_ROW (int(gl_SubgroupID) % SUBGROUPS_DOWN * DOWN * ROWS)
 #define OWN_COLUMN (int(gl_SubgroupID) / SUBGROUPS_DOWN * ACROSS * COLUMNS)
