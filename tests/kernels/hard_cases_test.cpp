@@ -23,6 +23,12 @@ class HardCases : public OnEachDevice {
 };
 STOKER_ON_EACH_DEVICE(HardCases);
 
+TEST_P(HardCases, DoublesRoundTheirTiesToEven) {
+  const std::vector<double> ties{0.5, 1.5, 2.5, -3.5, 0x1p51 + 0.5, 0x1p51 + 1.5, 0x1p52 + 1};
+  EXPECT_THAT(round(Tensor::from_host(device(), {7}, ties)).to_vector<double>(),
+              testing::ElementsAre(0, 2, 2, -4, 0x1p51, 0x1p51 + 2, 0x1p52 + 1));
+}
+
 /// Three f16 rows that lie 2^31 elements apart, in a buffer that is otherwise never touched.
 class FarRows : public HardCases {
  protected:

@@ -136,7 +136,17 @@ Real op_rsqrt(Real x) {
 Real stand_in(Real x) { return FLUSHING && rare(is_subnormal(x)) ? with_sign_of(0.25, x) : x; }
 Real op_floor(Real x) { return with_sign_of(floor(stand_in(x)), x); }
 Real op_ceil(Real x) { return with_sign_of(ceil(stand_in(x)), x); }
+#if DOUBLE
+// For doubles, lavapipe's roundEven takes 1.5 to 1.
+Real op_round(Real x) {
+  const Real below = floor(abs(x));
+  precise Real rest = abs(x) - below;
+  const bool up = rest > 0.5 || (rest == 0.5 && floor(0.5 * below) != 0.5 * below);
+  return with_sign_of(up ? below + 1 : below, x);
+}
+#else
 Real op_round(Real x) { return with_sign_of(roundEven(x), x); }
+#endif
 
 // C's fmod, by long division.
 Real exact_modulo(Real a, Real b) {
