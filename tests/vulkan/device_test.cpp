@@ -14,6 +14,7 @@
 #include "stoker/experimental/table.hpp"
 #include "stoker/experimental/verify.hpp"
 #include "stoker/stoker.hpp"
+#include "support/full.hpp"
 
 namespace stoker::vulkan {
 namespace {
@@ -114,15 +115,14 @@ TEST_F(Vulkan, SubgroupRowsKeepTheirGuarantees) {
     GTEST_SKIP() << "only lavapipe changes its subgroup size; `stoker verify` tests the usual one";
   }
   ASSERT_EQ(adapter.subgroup_size, std::stoi(vector_bits) / 32);
-  std::set<std::string> rows{"cumsum tiles f32, f32",
-                             "softmax tiles f32, f32",
-                             "sample workgroup_per_line f32, i64",
-                             "matmul matvec_packed f32, f32, f32",
-                             "nonzero count_and_list f32, i64",
+  std::set<std::string> rows{"cumsum tiles f32, f32", "softmax tiles f32, f32",
                              "matmul_quant matvec_int8_packed f32, u8, f32",
                              "attention split_kv f32, f16, f16, f32"};
-  rows.insert("ssd_scan recurrent f32, f32");
-  if (adapter.f16_matrices) {
+  if (test::tests_are_full()) {
+    rows.insert({"sample workgroup_per_line f32, i64", "matmul matvec_packed f32, f32, f32",
+                 "nonzero count_and_list f32, i64", "ssd_scan recurrent f32, f32"});
+  }
+  if (test::tests_are_full() && adapter.f16_matrices) {
     rows.insert({"matmul cooperative_packed f32, f16, f32",
                  "matmul cooperative_fixed_packed f16, f16, f16"});
   }
