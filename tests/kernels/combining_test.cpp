@@ -90,6 +90,13 @@ class Combining : public OnEachDevice {
 
   [[nodiscard]] bool combines() const { return !combiners_of(device().info().backend).empty(); }
 
+  /// Only a Vulkan device may, and its description says so.
+  [[nodiscard]] bool lacks_matrices_of(DType half) const {
+    const std::string description = device().info().description;
+    if (description.ends_with("bf16 cooperative matrices")) return half == DType::bf16;
+    return description.ends_with("cooperative matrices");
+  }
+
   Case case_{};
   Tensor x_, residual_, scales_, cos_, sin_, position_, slot_;
   PackedWeight weight_;
@@ -120,8 +127,7 @@ TEST_P(Combining, AnInvariantProductTakesARopeAndACacheWriteToo) {
                            Case{2048, DType::bf16, false, false, invariant}}) {
     build(each);
     // Without matrices of the weight's dtype the product is a tiled one, which takes no other call.
-    const auto product = experimental::timeline([&] { (void)project(x_); });
-    const bool chained = combines() && !product.back().row->name.starts_with("tiled");
+    const bool chained = combines() && (weight_.format() || !lacks_matrices_of(case_.dtype));
     EXPECT_LE(checked_plan([&] { return cached(); }).launches(), chained ? 3 : 5);
     (void)checked_plan([&] { return gated(); });
   }
