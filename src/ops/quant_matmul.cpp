@@ -96,7 +96,7 @@ Operator matmul_quant() {
           [](const Signature& t) {
             Samples samples = matmul_samples(
                 formats_sampled(t[0], kFloats.last(3)), t[0],
-                {{3, 32, 5}, {1, 1312, 83}, {5, 576, 48}, {2, 19, 288, 67}, {2, 0, 3}, {0, 32, 4}});
+                {{3, 32, 5}, {1, 4384, 35}, {5, 576, 48}, {2, 19, 288, 67}, {2, 0, 3}, {0, 32, 4}});
             for (Sample& each : samples) {
               // Rounding to 8 bits must neither lose a NaN nor divide a block of zeros by its
               // maximum.
@@ -106,6 +106,8 @@ Operator matmul_quant() {
                 return i == 7 ? kNan : i / width == 1 ? 0 : random.normal();
               };
             }
+            // More rows than a large GPU takes in one round.
+            samples.push_back(matmul_samples(std::array{Format::q4_0}, t[0], {{1, 64, 4301}})[0]);
             return samples;
           },
       .benchmarks =

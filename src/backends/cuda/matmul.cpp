@@ -255,11 +255,15 @@ Matvec float_matvec(const Call& call, bool x_is_staged) {
   const bool packed = experimental::packing_of(p.b).has_value();
   const Index x_bytes = p.k * static_cast<Index>(size_of(p.a.dtype()));
   const bool stages = !x_is_staged && x_bytes <= 48 << 10;
-  return {{text("FloatProduct<{}, {}, {}, {}>", p.a.dtype(), p.b.dtype(), packed, stages),
-           stages ? x_bytes : 0, false, 8 * size},
-          {.weights = {b.data, p.n, p.k / 8, b.column_stride * size},
-           .bias = scalars_of(p.bias),
-           .tokens = p.a.numel() / p.k}};
+  return {
+      {.product = text("FloatProduct<{}, {}, {}, {}>", p.a.dtype(), p.b.dtype(), packed, stages),
+       .shared_bytes_per_token = stages ? x_bytes : 0,
+       .gathers = false,
+       .group_bytes = 8 * size,
+       .copy_bytes = packed ? 64 * 8 * size : 0},
+      {.weights = {b.data, p.n, p.k / 8, b.column_stride * size},
+       .bias = scalars_of(p.bias),
+       .tokens = p.a.numel() / p.k}};
 }
 
 void add_matmul_rows(Table& table) {

@@ -3,6 +3,7 @@
 #include "backends/cuda/cublas.hpp"
 #include "backends/cuda/elementwise.hpp"
 #include "backends/cuda/families.hpp"
+#include "backends/cuda/kernels/planes.cuh"
 #include "backends/cuda/packing.hpp"
 #include "backends/cuda/products.hpp"
 #include "backends/gpu/nf4.hpp"
@@ -29,7 +30,10 @@ MatvecPlan matvec_plan(const QuantMatmulCall& p, const QuantWeight& weight) {
   return {.product = text("QuantProduct<{}, {}>", p.x.dtype(), weight.reader),
           .shared_bytes_per_token = weight.matrix.groups * 40,  // 32 codes, a scale and a sum.
           .gathers = !experimental::packing_of(p.w),
-          .group_bytes = static_cast<int>(gpu::group_bytes(p.format))};
+          .group_bytes = static_cast<int>(gpu::group_bytes(p.format)),
+          .copy_bytes = experimental::packing_of(p.w)
+                            ? pitches_before(ops::layout_of(p.format), Plane::kKinds, 64)
+                            : 0};
 }
 
 Decline matvec_supports(const Call& call) {

@@ -112,7 +112,8 @@ class StagedProduct {
                          .depth = static_cast<int>(shape_.depth),
                          .slices = s.slices,
                          .weight_slots = s.weight_slots,
-                         .x_slots = s.x_slots};
+                         .x_slots = s.x_slots,
+                         .early_slots = s.early_slots};
     const int parts = apart > 0 ? 2 : 1;
     const auto map = [&](Index offset, int size, const MapAxis& row, Index pitch, Swizzle swizzle) {
       return tensor_map(

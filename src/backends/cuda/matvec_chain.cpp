@@ -125,8 +125,9 @@ void run(std::span<const Call> calls) {
                                ? text("RopeSink<{}, {}>", dtype, add_rope(chain, args.rope))
                                : text("UnchangedSink<{}>", dtype);
   const MatvecShape shape(call, matvec.plan, matvec.args.weights, 1);
-  Program kernel =
-      program("matvec_chain.cu", "matvec_chain", matvec.plan.product, shape.steps, source, sink);
+  args.product.head_start_offset = shape.head_start_offset;
+  Program kernel = program("matvec_chain.cu", "matvec_chain", matvec.plan.product, shape.steps,
+                           shape.head_start, source, sink);
   if (chain.gate) kernel.prelude = printed(ops::MapCall(*chain.gate));
   launch(call, kernel, shape.grid, args);
 }

@@ -6,6 +6,8 @@ namespace stoker::cuda {
 namespace {
 
 constexpr Index kMaxLayers = 65535;
+/// Of shared memory, which a chain's norm may take.
+constexpr Index kMostStaticBytes = 48 << 10;
 
 Index shared_bytes(const MatvecPlan& plan, int tokens) {
   return plan.table_bytes + tokens * plan.shared_bytes_per_token;
@@ -55,7 +57,19 @@ MatvecShape::MatvecShape(const Call& call, const MatvecPlan& plan, const QuantMa
       grid{.blocks = std::min<Index>(ceil_div(weights.rows, rows),
                                      device_of(call).gpu().multiprocessors()),
            .threads = kMatvecThreads,
-           .shared_bytes = static_cast<std::size_t>(shared_bytes(plan, tokens))} {}
+           .shared_bytes = static_cast<std::size_t>(shared_bytes(plan, tokens))} {
+  const Gpu& gpu = device_of(call).gpu();
+  const Index offset = round_up(shared_bytes(plan, tokens), 128);
+  const Index end = offset + plan.copy_bytes * steps / 2 * rows * (kMatvecThreads / 32);
+  head_start = tokens == 1 && plan.copy_bytes > 0 && gpu.architecture() >= 90 &&
+               end + kMostStaticBytes <= gpu.shared_bytes();
+  if (!head_start) return;
+  // A weight with no second stretch takes the room too: successive products then divide shared
+  // memory from the cache alike, which saves 2% of a decode.
+  head_start_offset = static_cast<int>(offset);
+  grid.shared_bytes = end;
+  grid.spares_cache = true;
+}
 
 void launch_matvec(const Call& call, const MatvecPlan& plan, MatvecArguments args) {
   const Tensor& x = call.input(0);
@@ -63,14 +77,16 @@ void launch_matvec(const Call& call, const MatvecPlan& plan, MatvecArguments arg
   int together = args.tokens > 2 ? 4 : static_cast<int>(args.tokens);
   while (!fits(call, plan, together)) together /= 2;
 
-  auto [rows, steps, grid] = MatvecShape(call, plan, args.weights, together);
+  auto [rows, steps, grid, head_start, offset] = MatvecShape(call, plan, args.weights, together);
   // Rather than leave half of the warps idle, each takes one row and holds more of it.
-  if (together == 1 && rows == 2 && args.weights.rows <= grid.blocks * grid.threads / 32) {
+  if (together == 1 && !head_start && rows == 2 &&
+      args.weights.rows <= grid.blocks * grid.threads / 32) {
     rows = 1;
     if (args.weights.groups > Index{32} * steps) steps *= 2;
   }
   const Program kernel =
-      program("matvec.cu", "matvec", plan.product, out.dtype(), together, rows, steps);
+      program("matvec.cu", "matvec", plan.product, out.dtype(), together, rows, steps, head_start);
+  args.head_start_offset = offset;
 
   const Index all_tokens = args.tokens;
   for (Index first = 0; first < all_tokens; first += kMaxLayers * together) {

@@ -19,8 +19,6 @@ Grid plain_grid(Index tiles);
 Grid tensor_core_grid(const gpu::Tile& tile, Index tiles);
 Decline needs_mma(const Call& call);
 
-constexpr int kMatvecThreads = 512;
-
 struct MatvecPlan {
   std::string product;           ///< The type that loads and multiplies.
   Index shared_bytes_per_token;  ///< For x.
@@ -28,6 +26,8 @@ struct MatvecPlan {
   int group_bytes;        ///< What a lane loads at a time, which sets how many it holds.
   int rows = 2;           ///< Of the weight, that share each load of x.
   Index table_bytes = 0;  ///< Of shared memory, beside x.
+  /// Of 64 groups of a row, if the weight is packed so that the copy engine can bring them.
+  Index copy_bytes = 0;
 };
 
 Decline matvec_declines(const Call& call, const MatvecPlan& plan);
@@ -40,6 +40,8 @@ struct MatvecShape {
   int rows;   ///< That a warp takes together.
   int steps;  ///< The groups of each that a lane holds.
   Grid grid;
+  bool head_start = false;
+  int head_start_offset = 0;
 };
 
 /// What the rows `matvec` and `matvec_int8` launch.

@@ -110,11 +110,14 @@ std::optional<StagedSchedule> by_warps(const Gpu& gpu, const StagedShape& shape)
   const Index blocks = std::min<Index>(
       tiles, ceil_div(warp_tiles_each(gpu, shape), most_tiles) * gpu.multiprocessors());
   const Index warps = ceil_div(tiles, blocks) * slices;
-  // More in flight only delays x.
-  constexpr Index kInFlight = 96 << 10;
-  const auto slots =
-      std::min<Index>({std::max<Index>(std::min(kInFlight, room) / (warps * stage), 2), kMostSlots,
-                       ceil_div(shape.stages(), slices)});
+  const auto slots_within = [&](Index bytes, Index least) {
+    return std::min<Index>({std::max(std::min(bytes, room) / (warps * stage), least), kMostSlots,
+                            ceil_div(shape.stages(), slices)});
+  };
+  // What is asked for before x delays it. These were the best of a sweep on an H200.
+  const bool is_deep = shape.depth > 2 * shape.rows;
+  const Index early_slots = slots_within((is_deep ? 40 : 72) << 10, 1);
+  const Index slots = slots_within((is_deep ? 120 : 136) << 10, 2);
   return StagedSchedule{
       .tile_rows = kWarpRows,
       .tile_tokens = 8,
@@ -122,6 +125,7 @@ std::optional<StagedSchedule> by_warps(const Gpu& gpu, const StagedShape& shape)
       .slicing = Slicing::none,
       .weight_slots = static_cast<int>(slots),
       .x_slots = 0,
+      .early_slots = static_cast<int>(early_slots),
       .grid = {.blocks = blocks,
                .threads = 32 * kMatvecWarps,
                .shared_bytes = spreading(gpu, warps * slots * stage + x_bytes, 1)}};

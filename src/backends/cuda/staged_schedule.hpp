@@ -25,6 +25,7 @@ struct StagedSchedule {
   int slices;
   Slicing slicing;
   int weight_slots, x_slots;
+  int early_slots = 0;  ///< As in `StagedArguments`.
   Grid grid;
 };
 

@@ -111,12 +111,15 @@ struct Matrix {
 /// The shared memory in which `Nf4Product` looks codes up.
 inline constexpr int kNf4TableBytes = 32 << 10;
 
+constexpr int kMatvecThreads = 512;
+
 struct MatvecArguments {
   void* out = nullptr;  ///< Dense, and so is x.
   const void* x = nullptr;
   QuantMatrix weights = {};  ///< For floats, a group is 8 weights.
   Scalars bias = {};
   Index tokens = 0;
+  int head_start_offset = 0;  ///< In shared memory, past x.
 };
 
 /// For topk.

@@ -6,6 +6,18 @@
 
 namespace stoker::cuda {
 
+/// Tells the compiler that the warp agrees on a value, which may then stay in a uniform register.
+inline u32 agreed(u32 value) { return __shfl_sync(~0U, value, 0); }
+inline bool agreed(bool value) { return __any_sync(~0U, value); }
+
+/// True in one lane of the warp.
+inline bool is_elected() {
+  u32 is_chosen;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(is_chosen));
+  return is_chosen != 0;
+}
+
 /// A barrier in shared memory. It completes a phase each time that its count has arrived, and the
 /// bytes that were announced have landed.
 class PhaseBarrier {
@@ -94,6 +106,22 @@ inline void load_bytes(void* target, const void* source, u32 bytes, PhaseBarrier
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
           "r"(shared_address(target)),
       "l"(source), "r"(bytes), "r"(landed.address())
+      : "memory");
+}
+
+/// Weights are read once, so they should not push all else out of L2.
+inline u64 streaming_policy() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
+/// As `load_bytes`, for weights.
+inline void stream_bytes(void* target, const void* source, u32 bytes, PhaseBarrier& landed) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(target)),
+      "l"(source), "r"(bytes), "r"(landed.address()), "l"(streaming_policy())
       : "memory");
 }
 

@@ -298,8 +298,9 @@ void arrange(const ArrangeArguments& args) {
   await_inputs();
   for (Index i = grid_thread(); i < Index{args.tokens} * steps; i += grid_threads()) {
     // The order is the same for every format.
-    *typed<Runs>(args.out, i) = StagedGroups<0, Half, 64, true>::runs_of(
-        typed<X>(args.x, i / steps * args.depth), args.depth, i % steps);
+    using Order = StagedGroups<0, Half, 64, true>;
+    *typed<Runs>(args.out, i) = Order::runs_of(
+        Order::values_of(typed<X>(args.x, i / steps * args.depth), args.depth, i % steps));
   }
 }
 

@@ -82,6 +82,28 @@ class Groups {
     if constexpr (kHasSteps) field<Plane::steps, Steps>(row)[index] = group.steps;
   }
 
+  /// Calls `copy(offset, source, bytes)` for each plane of up to kCount groups from `first` on.
+  /// They then lie as a row of kCount groups does. That is a multiple of 64, which keeps runs
+  /// aligned.
+  template <int kCount, class Copy>
+  void for_each_run(Index row, u32 first, Copy copy) const {
+    const u32 count = min(u32(matrix_.groups) - first, kCount);
+    const auto copy_plane = [&]<int kKind>() {
+      constexpr Plane kPlane(quant::layout_at(kFormat), kKind);
+      if constexpr (kPlane.stage_bytes > 0) {
+        copy(copy_bytes(kCount, kKind), field<kKind, u8>(row) + u32(kPlane.row_bytes(first)),
+             kPlane.pitch(count));
+      }
+    };
+    copy_plane.template operator()<Plane::top>();
+    copy_plane.template operator()<Plane::rest>();
+    copy_plane.template operator()<Plane::headers>();
+    copy_plane.template operator()<Plane::steps>();
+  }
+  static constexpr int copy_bytes(int count, int planes = Plane::kKinds) {
+    return pitches_before(quant::layout_at(kFormat), planes, count);
+  }
+
   /// From a copy of part of a row. `locate(kind, offset)` finds a byte of that part in a plane.
   template <class Locate>
   static Group load_copy(int index, Locate locate) {

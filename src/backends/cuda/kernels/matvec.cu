@@ -3,9 +3,10 @@
 
 namespace stoker::cuda {
 
-template <class Product, class Out, int kTokens, int kRows, int kSteps>
+template <class Product, class Out, int kTokens, int kRows, int kSteps, bool kHeadStart>
 void matvec(const MatvecArguments& args) {
-  stream_weight<Product, kTokens, kRows, kSteps>(args, PlainSource{args}, PlainSink<Out>{args});
+  stream_weight<Product, kTokens, kRows, kSteps, kHeadStart>(args, PlainSource{args},
+                                                             PlainSink<Out>{args});
 }
 
 }  // namespace stoker::cuda

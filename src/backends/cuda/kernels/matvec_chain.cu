@@ -31,13 +31,15 @@ class NormedSource {
     }
   }
 
-  const void* x() const {
+  template <class Meanwhile>
+  const void* x(Meanwhile meanwhile) const {
     __shared__ Vector<T, Own::kRun> staged[kMembers * kRuns];
     const Batch batch = team_.first();
     const auto weight = team_.read(typed<Weight>(args_.weight), 1, batch);
     auto held = team_.read(typed<T>(args_.x), 1, batch);
     const Batch added{0, args_.residual ? batch.size : 0};
     const auto addends = team_.read(typed<T>(args_.residual), 1, added);
+    meanwhile();
     if (args_.residual) {
 #pragma unroll
       for (int n = 0; n < kRuns; ++n) {
@@ -120,9 +122,9 @@ class RopeSink : public Rope {
   PlainSink<T> plain_;
 };
 
-template <class Product, int kSteps, class Source, class Sink>
+template <class Product, int kSteps, bool kHeadStart, class Source, class Sink>
 void matvec_chain(const MatvecChainArguments& args) {
-  stream_weight<Product, 1, 2, kSteps>(args.product, Source(args), Sink(args));
+  stream_weight<Product, 1, 2, kSteps, kHeadStart>(args.product, Source(args), Sink(args));
 }
 
 }  // namespace stoker::cuda

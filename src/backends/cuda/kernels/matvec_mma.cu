@@ -8,14 +8,6 @@
 
 namespace stoker::cuda {
 
-/// True in one lane of the warp.
-inline bool is_elected() {
-  u32 is_chosen;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
-               : "=r"(is_chosen));
-  return is_chosen != 0;
-}
-
 template <class Weights>
 class WarpProducts {
  public:
@@ -34,7 +26,7 @@ class WarpProducts {
     end_ = slice_start<Weights>(args, own_ % args.slices + 1);
     if (lane() < args.weight_slots) landed_[lane()].begin(1);
     __syncwarp();
-    for (int slot = 0; slot < args.weight_slots; ++slot) fetch(slot, first_ + slot);
+    fill(0, args.early_slots);
   }
 
   /// Those of this block. Neighbours go to different blocks, so that all have about as many.
@@ -44,13 +36,19 @@ class WarpProducts {
   static int tile(int index) { return index * gridDim.x + blockIdx.x; }
 
   /// Each block puts x in order for itself, which costs less than a launch that would do it once.
+  /// The rest of the ring is asked for right behind x, for the reason in matvec_head_start.cuh.
   template <class X>
   void arrange(const X* x) const {
-    for (int token = 0; token < args_.tokens; ++token) {
+    constexpr int kThreads = 32 * kMatvecWarps;
+    for (int token = 0; token < args_.tokens; ++token, x += args_.depth) {
       Runs* runs = arranged(token);
-#pragma unroll 2
-      for (int step = threadIdx.x; step < steps(); step += 32 * kMatvecWarps) {
-        runs[step] = Weights::runs_of(x + token * args_.depth, args_.depth, step);
+      for (int base = 0; base < steps(); base += 2 * kThreads) {
+        const int step = base + threadIdx.x;
+        const auto first = Weights::values_of(x, args_.depth, step);
+        const auto second = Weights::values_of(x, args_.depth, step + kThreads);
+        if (token == 0 && base == 0) fill(args_.early_slots, args_.weight_slots);
+        if (step < steps()) runs[step] = Weights::runs_of(first);
+        if (step + kThreads < steps()) runs[step + kThreads] = Weights::runs_of(second);
       }
     }
     __syncthreads();
@@ -87,6 +85,10 @@ class WarpProducts {
     if (stage >= end_ || !is_elected()) return;
     landed_[slot].arrive_expecting(Weights::kBytes);
     Weights::fetch(ring(own_) + slot * Weights::kBytes, args_.planes, landed_[slot], row_, stage);
+  }
+
+  void fill(int first_slot, int end_slot) const {
+    for (int slot = first_slot; slot < end_slot; ++slot) fetch(slot, first_ + slot);
   }
 
   void multiply_slice(const Runs* x) const {

@@ -26,9 +26,26 @@ class FloatProduct {
     return loaded;
   }
 
-  void prepare(const void* x, Index first_token, int tokens) {
+  /// These three are for `HeadStart`, as in `Groups`.
+  static constexpr int copy_bytes(int groups) { return groups * sizeof(Weights); }
+  template <int kCount, class Copy>
+  void for_each_run(Index row, int first, Copy copy) const {
+    copy(0, typed<u8>(args_.weights.data, row * args_.weights.row_bytes + copy_bytes(first)),
+         copy_bytes(min(int(args_.weights.groups) - first, kCount)));
+  }
+  template <int kCount>
+  static Weights copied(const u8* copy, int index) {
+    return *typed<Weights>(copy, index);
+  }
+
+  template <class Meanwhile>
+  void prepare(const void* x, Index first_token, int tokens, Meanwhile meanwhile) {
     x_ = typed<X>(x, first_token * args_.weights.groups * 8);
-    if constexpr (kStages) x_ = staged(x_, tokens * int(args_.weights.groups) * sizeof(X) / 2);
+    if constexpr (kStages) {
+      x_ = staged(x_, tokens * int(args_.weights.groups) * sizeof(X) / 2, meanwhile);
+    } else {
+      meanwhile();
+    }
   }
 
   Activations activations(int token, int group) const {
@@ -43,16 +60,19 @@ class FloatProduct {
   }
 
  private:
-  static const X* staged(const X* x, int count) {
+  template <class Meanwhile>
+  static const X* staged(const X* x, int count, Meanwhile meanwhile) {
     using Unit = Vector<u32, 4>;
     extern __shared__ Unit shared[];
     constexpr int kInFlight = 4;
-    for (int first = threadIdx.x; first < count; first += kInFlight * blockDim.x) {
+    for (int base = 0; base < count; base += kInFlight * blockDim.x) {
+      const int first = base + threadIdx.x;
       Unit units[kInFlight];
 #pragma unroll
       for (int n = 0; n < kInFlight; ++n) {
         if (first + n * blockDim.x < count) units[n] = *typed<Unit>(x, first + n * blockDim.x);
       }
+      meanwhile();
 #pragma unroll
       for (int n = 0; n < kInFlight; ++n) {
         if (first + n * blockDim.x < count) shared[first + n * blockDim.x] = units[n];
@@ -87,7 +107,20 @@ class QuantProduct {
 
   Group weights(Index row, int group, int beyond) const { return source_.load(row, group, beyond); }
 
-  void prepare(const void* all, Index first_token, int tokens) {
+  static constexpr int copy_bytes(int groups) { return Source::copy_bytes(groups); }
+  template <int kCount, class Copy>
+  void for_each_run(Index row, int first, Copy copy) const {
+    source_.template for_each_run<kCount>(row, first, copy);
+  }
+  template <int kCount>
+  static Group copied(const u8* copy, int index) {
+    return Source::load_copy(index, [copy](int kind, int offset) {
+      return copy + Source::copy_bytes(kCount, kind) + offset;
+    });
+  }
+
+  template <class Meanwhile>
+  void prepare(const void* all, Index first_token, int tokens, Meanwhile meanwhile) {
     extern __shared__ Vector<u32, 4> shared[];
     count_ = tokens * groups_;
     codes_ = shared;
@@ -95,13 +128,15 @@ class QuantProduct {
     const X* x = typed<X>(all, first_token * groups_ * 32);
     // Four lanes share a group. All of a warp's take part in each round, for the shuffles.
     constexpr int kInFlight = 4;
-    for (int base = warp() * 32; base < 4 * count_; base += kInFlight * blockDim.x) {
+    for (int round = 0; round < 4 * count_; round += kInFlight * blockDim.x) {
+      const int base = round + warp() * 32;
       Vector<X, 8> values[kInFlight];
 #pragma unroll
       for (int n = 0; n < kInFlight; ++n) {
         const int part = base + n * blockDim.x + lane();
         values[n] = part < 4 * count_ ? load<8>(x + 8 * part) : Vector<X, 8>{};
       }
+      meanwhile();
 #pragma unroll
       for (int n = 0; n < kInFlight; ++n) {
         const int first = base + n * blockDim.x;

@@ -31,7 +31,8 @@ class Nf4Product {
             w.nf4.absmax[at >> (w.nf4.block_shift - (kWords == 4 ? 5 : 3))]};
   }
 
-  void prepare(const void* x, Index first_token, int tokens) {
+  template <class Meanwhile>
+  void prepare(const void* x, Index first_token, int tokens, Meanwhile /*meanwhile*/) {
     x_ = typed<X>(x, first_token * args_.weights.groups * 8 * kWords);
     if constexpr (kWords == 4) {
       for (int i = threadIdx.x; i < tokens * args_.weights.groups * 8; i += blockDim.x) {
@@ -109,7 +110,8 @@ class Nf4ByteProduct {
     return {weight(0), weight(1)};
   }
 
-  void prepare(const void* x, Index first_token, int /*tokens*/) {
+  template <class Meanwhile>
+  void prepare(const void* x, Index first_token, int /*tokens*/, Meanwhile /*meanwhile*/) {
     x_ = typed<X>(x, first_token * args_.weights.groups * 2);
   }
 

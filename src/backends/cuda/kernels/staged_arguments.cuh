@@ -44,6 +44,7 @@ struct StagedArguments {
   int tokens = 0, rows = 0, depth = 0;
   int slices = 1;
   int weight_slots = 0, x_slots = 0;
+  int early_slots = 0;       ///< Those that matvec_mma.cu fills before it asks for x.
   bool out_in_runs = false;  ///< Of four, aligned.
 };
 

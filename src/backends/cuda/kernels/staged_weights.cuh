@@ -13,14 +13,12 @@ using Fragments = Vector<u32, 4>[kPanelDepth / 16];
 /// The 16 halves of a token that one product takes.
 using Runs = Vector<Vector<u32, 4>, 2>;
 
-/// As `load_box`. Weights are read once, so they should not push all else out of L2.
+/// As `load_box`, for weights.
 inline void stream_box(void* box, const TensorMap& map, PhaseBarrier& landed, int column, int row) {
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1, {%3, %4, 0}], [%2], %5;" ::"r"(shared_address(box)),
-      "l"(&map), "r"(landed.address()), "r"(column), "r"(row), "l"(policy)
+      "l"(&map), "r"(landed.address()), "r"(column), "r"(row), "l"(streaming_policy())
       : "memory");
 }
 
@@ -42,7 +40,7 @@ class StagedHalves {
   }
 
   /// What product `step` meets of a row of x.
-  static Runs runs_of(const Half* x, int depth, int step) {
+  static Runs values_of(const Half* x, int depth, int step) {
     Runs runs{};
 #pragma unroll
     for (int run = 0; run < 2; ++run) {
@@ -51,6 +49,7 @@ class StagedHalves {
     }
     return runs;
   }
+  static Runs runs_of(const Runs& values) { return values; }
 
   /// A warp takes the 16 rows from `first_row` on.
   void read(const u8* slot, int first_row, int /*stage*/, int panel, Fragments& fragments) const {
@@ -74,7 +73,7 @@ u32 fma_pairs(u32 a, u32 b, u32 c) {
 }
 
 /// A thread decodes whole groups, so that it prepares a scale only once in 32 weights: of a stage's
-/// eight, lane % 4 takes two neighbours. `runs_of` puts x in the order that results.
+/// eight, lane % 4 takes two neighbours. `values_of` takes x in the order that results.
 ///
 /// If `kRoundsOnce`, a weight comes out as if it were decoded in f32, for three multiply-adds a
 /// pair. Otherwise it takes one, whose scale and offset are rounded to bf16 too.
@@ -102,12 +101,21 @@ class StagedGroups {
   }
 
   template <class X>
-  static Runs runs_of(const X* x, int depth, int step) {
-    Runs runs;
+  static Vector<Vector<X, 4>, 4> values_of(const X* x, int depth, int step) {
+    Vector<Vector<X, 4>, 4> values;
 #pragma unroll
     for (int owner = 0; owner < 4; ++owner) {
       const int at = step / 16 * kQuantStageDepth + 32 * (2 * owner + step / 8 % 2) + step % 8 * 4;
-      const auto values = widen(at < depth ? load<4>(x + at) : Vector<X, 4>{});
+      values[owner] = at < depth ? load<4>(x + at) : Vector<X, 4>{};
+    }
+    return values;
+  }
+  template <class X>
+  static Runs runs_of(const Vector<Vector<X, 4>, 4>& all) {
+    Runs runs;
+#pragma unroll
+    for (int owner = 0; owner < 4; ++owner) {
+      const auto values = widen(all[owner]);
 #pragma unroll
       for (int odd = 0; odd < 2; ++odd)
         runs[odd][owner] = pack_halves<Half>(values[odd], values[odd + 2]);

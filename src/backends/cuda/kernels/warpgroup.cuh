@@ -6,10 +6,6 @@
 
 namespace stoker::cuda {
 
-/// Tells the compiler that the warp agrees on a value, which may then stay in a uniform register.
-inline u32 agreed(u32 value) { return __shfl_sync(~0U, value, 0); }
-inline bool agreed(bool value) { return __any_sync(~0U, value); }
-
 /// Names an operand in shared memory, in swizzled panels whose rows take 128 bytes.
 inline u64 panel_descriptor(u32 address, u32 panel_bytes) {
   constexpr u64 kSwizzle = u64{1} << 62;
