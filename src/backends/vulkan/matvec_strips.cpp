@@ -10,8 +10,6 @@ namespace {
 constexpr int kThreads = 256;
 /// More of them repay the tiles of gemm_cooperative.comp.
 constexpr Index kMostTokens = 32;
-/// No more than a large GPU has cores.
-constexpr Index kFewStrips = 128;
 
 }  // namespace
 
@@ -28,9 +26,8 @@ Index StripMatvec::chunk() const {
                      Index{4} * shape.rows * shape.columns;
   // Each thread brings a run of eight, and CALL_EACH reaches 64.
   const Index least = 8 * kThreads / shape.columns;
-  // Many strips gain more from sharing a core, and a norm leaves few registers.
-  const bool roomy = reserved_bytes_ == 0 && workgroups() <= kFewStrips;
-  const Index most = std::min(roomy ? 1024 : 512, 64 * shape.depth);
+  // A longer chunk lets fewer strips share a core.
+  const Index most = std::min(512, 64 * shape.depth);
   const auto whole = static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(p_.k)));
   for (Index depth = std::min(most, std::max(whole, least)); depth >= least; depth /= 2) {
     if (2 * (depth + 8) * (shape.columns + together()) <= room) return depth;
