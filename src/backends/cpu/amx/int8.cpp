@@ -104,83 +104,103 @@ struct alignas(64) Panel {
 };
 
 /// What fills the four tiles of sums: two tiles of rows, times two panels or a panel's two planes.
-template <class Block>
+/// `kBlocks` blocks are added to the totals together, which saves loading and storing those.
+template <class Block, int kBlocks>
 struct Square {
+  using Sums = std::int32_t[2][kBlockRows][kPanelColumns];
+
   const RowGroup<Block>* x = nullptr;
   const Panel<Block>* w = nullptr;
   float* totals = nullptr;
-  std::int32_t (*sums)[kBlockRows][kPanelColumns] = nullptr;
+  Sums* sums = nullptr;
 
-  /// Calls `between(part)` after each product, so that the vector units work meanwhile.
+  /// Calls `between(step, part)` after each product, so that the vector units work meanwhile.
   template <class Between>
-  HWY_INLINE void multiply(const Between& between) const {
+  HWY_INLINE void multiply(int block, const Between& between) const {
     using Low = std::conditional_t<kIsLong<Block>, std::uint8_t, std::int8_t>;
     constexpr int kDepth = kTileDepth<Block>;
+    const Panel<Block>* panels = w + block * kPassPanels;
     amx::clear<kSums>();
     amx::clear<kSums + 1>();
     amx::clear<kSums + 2>();
     amx::clear<kSums + 3>();
 #pragma GCC unroll 1
     for (int i = 0; i < kTilesDeep<Block>; ++i) {
-      amx::load<kLeft>(x->codes[i][0], kDepth);
-      amx::load<kRight>(w->planes[0][i * kDepth / 4]);
+      const int step = block * kTilesDeep<Block> + i;
+      amx::load<kLeft>(x[block].codes[i][0], kDepth);
+      amx::load<kRight>(panels->planes[0][i * kDepth / 4]);
       amx::multiply_add<kSums, kLeft, kRight, std::int8_t, Low>();
-      between(i, 0);
-      amx::load<kRight + 1>(kIsLong<Block> ? w->planes[kIsLong<Block>][i * kDepth / 4]
-                                           : w[1].planes[0][0]);
+      between(step, 0);
+      amx::load<kRight + 1>(kIsLong<Block> ? panels->planes[kIsLong<Block>][i * kDepth / 4]
+                                           : panels[1].planes[0][0]);
       amx::multiply_add<kSums + 1, kLeft, kRight + 1, std::int8_t>();
-      between(i, 1);
-      amx::load<kLeft + 1>(x->codes[i][kTileRows], kDepth);
+      between(step, 1);
+      amx::load<kLeft + 1>(x[block].codes[i][kTileRows], kDepth);
       amx::multiply_add<kSums + 2, kLeft + 1, kRight, std::int8_t, Low>();
-      between(i, 2);
+      between(step, 2);
       amx::multiply_add<kSums + 3, kLeft + 1, kRight + 1, std::int8_t>();
-      between(i, 3);
+      between(step, 3);
     }
-    amx::store<kSums>(sums[0][0]);
-    amx::store<kSums + 1>(sums[1][0]);
-    amx::store<kSums + 2>(sums[0][kTileRows]);
-    amx::store<kSums + 3>(sums[1][kTileRows]);
+    amx::store<kSums>(sums[block][0][0]);
+    amx::store<kSums + 1>(sums[block][1][0]);
+    amx::store<kSums + 2>(sums[block][0][kTileRows]);
+    amx::store<kSums + 3>(sums[block][1][kTileRows]);
   }
 
   template <int kCount>
   HWY_INLINE void add_to_totals(int first) const {
     STOKER_UNROLL
     for (int panel = 0; panel < (kIsLong<Block> ? 1 : kPassPanels); ++panel) {
-      const Scales<Block> scales = w[panel].scales;
+      float* column = totals + first * kPassColumns + panel * kPanelColumns;
+      Floats held[kCount];
       STOKER_UNROLL
-      for (int i = 0; i < kCount; ++i) {
-        const int row = first + i;
-        Words sum = load(sums[panel][row]);
-        if constexpr (kIsLong<Block>) sum += hn::ShiftLeft<8>(load(sums[1][row]));
-        float* total = totals + row * kPassColumns + panel * kPanelColumns;
-        store(scales.add_block(sum, x->rows[row], load(total)), total);
+      for (int i = 0; i < kCount; ++i) held[i] = load(column + i * kPassColumns);
+      STOKER_UNROLL
+      for (int block = 0; block < kBlocks; ++block) {
+        const Scales<Block> scales = w[block * kPassPanels + panel].scales;
+        STOKER_UNROLL
+        for (int i = 0; i < kCount; ++i) {
+          const int row = first + i;
+          Words sum = load(sums[block][panel][row]);
+          if constexpr (kIsLong<Block>) sum += hn::ShiftLeft<8>(load(sums[block][1][row]));
+          held[i] = scales.add_block(sum, x[block].rows[row], held[i]);
+        }
       }
+      STOKER_UNROLL
+      for (int i = 0; i < kCount; ++i) store(held[i], column + i * kPassColumns);
     }
   }
 };
 
-template <class Block>
-HWY_NOINLINE void multiply_staged(const amx::Int8Pass& pass) {
-  constexpr int kPartRows = kBlockRows / 4 / kTilesDeep<Block>;
+/// Of the pass's blocks from `first` to `end`, which are a multiple of `kBlocks`.
+template <class Block, int kBlocks>
+HWY_NOINLINE void multiply_staged(const amx::Int8Pass& pass, std::int64_t first, std::int64_t end) {
+  using Own = Square<Block, kBlocks>;
+  constexpr int kPartRows = kBlockRows / 4 / kTilesDeep<Block> / kBlocks;
   constexpr int kSquares = kIsLong<Block> ? kPassPanels : 1;
-  alignas(64) std::int32_t sums[2][2][kBlockRows][kPanelColumns];
-  amx::Lookahead ahead(pass.upcoming, pass.groups * pass.blocks * kSquares * kTilesDeep<Block>);
-  const auto* x = reinterpret_cast<const RowGroup<Block>*>(pass.rows);
-  Square<Block> done;
+  if (first == end) return;
+  alignas(64) typename Own::Sums sums[2][kBlocks];
+  amx::Lookahead ahead(first == 0 ? pass.upcoming : amx::Upcoming{},
+                       pass.groups * end * kSquares * kTilesDeep<Block>);
+  const auto* w = reinterpret_cast<const Panel<Block>*>(pass.staging);
+  Own done;
   for (std::int64_t group = 0; group < pass.groups; ++group) {
-    const auto* w = reinterpret_cast<const Panel<Block>*>(pass.staging);
+    const auto* x = reinterpret_cast<const RowGroup<Block>*>(pass.rows) + group * pass.blocks;
     float* totals = pass.totals + group * kBlockRows * kPassColumns;
-    if (pass.is_first) std::fill_n(totals, kBlockRows * kPassColumns, 0.0F);
-    for (std::int64_t block = 0; block < pass.blocks; ++block, ++x, w += kPassPanels) {
+    if (pass.is_first && first == 0) std::fill_n(totals, kBlockRows * kPassColumns, 0.0F);
+    for (std::int64_t block = first; block < end; block += kBlocks) {
 #pragma GCC unroll 1
       for (int panel = 0; panel < kSquares; ++panel) {
-        const Square<Block> square{x, w + panel, totals + panel * kPanelColumns,
-                                   sums[done.sums == sums[0] ? 1 : 0]};
-        square.multiply([&](int step, int part) STOKER_INLINE {
-          if (part == 0) ahead.step();
-          if (done.x != nullptr)
-            done.template add_to_totals<kPartRows>((4 * step + part) * kPartRows);
-        });
+        const Own square{x + block, w + block * kPassPanels + panel, totals + panel * kPanelColumns,
+                         sums[done.sums == sums[0] ? 1 : 0]};
+#pragma GCC unroll 1
+        for (int i = 0; i < kBlocks; ++i) {
+          square.multiply(i, [&](int step, int part) STOKER_INLINE {
+            if (part == 0) ahead.step();
+            if (done.x != nullptr)
+              done.template add_to_totals<kPartRows>((4 * step + part) * kPartRows);
+          });
+        }
         done = square;
       }
     }
@@ -197,7 +217,10 @@ void multiply(const amx::Int8Pass& pass, amx::Tiles& tiles) {
     w[i].unpack(kPanelFormat<kFormat>, columns_of<kFormat>(pass.panels, i / kPassPanels, column));
   }
   tiles.shape(kBlockRows, kTileDepth<Block>);
-  multiply_staged<Block>(pass);
+  // Four at a time were slower than one.
+  const std::int64_t paired = kIsLong<Block> ? 0 : pass.blocks / 2 * 2;
+  if constexpr (!kIsLong<Block>) multiply_staged<Block, 2>(pass, 0, paired);
+  multiply_staged<Block, 1>(pass, paired, pass.blocks);
 }
 
 void write_row(const float* totals, std::int64_t stride, std::int64_t passes, float* out,

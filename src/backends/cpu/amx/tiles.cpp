@@ -64,7 +64,8 @@ class Rows {
     finish<3>(kTileRows, next);
   }
 
-  /// One tile of rows is bound by memory, which four streams read best.
+  /// One tile of rows is bound by memory, which four streams read best. Each comes to L2 three
+  /// tiles ahead, and to L1 one.
   void multiply_strip(std::int64_t column) {
     const auto for_each_panel = [column](const auto& body) {
       [&]<int... kPanel>(std::integer_sequence<int, kPanel...>) {
@@ -73,12 +74,12 @@ class Rows {
     };
     for_each_panel([&]<int kPanel>(std::int64_t first) { start<kPanel>(0, first); });
     for (std::int64_t k = 0; k < p_.depth; k += kTileRowWords) {
-      for (std::int64_t ahead = k + 2 * kTileRowWords; ahead < k + 3 * kTileRowWords; ++ahead) {
-        for_each_panel(
-            [&]<int>(std::int64_t first) { __builtin_prefetch(right(ahead, first), 0, 2); });
-      }
       load_left<0>(0, k);
       for_each_panel([&]<int kPanel>(std::int64_t first) {
+        for (std::int64_t line = k; line < k + kTileRowWords; ++line) {
+          __builtin_prefetch(right(line + 3 * kTileRowWords, first), 0, 2);
+          __builtin_prefetch(right(line + kTileRowWords, first));
+        }
         load_right<kPanel % 2>(k, first);
         add_product<kPanel, 0, kPanel % 2, Operand>();
       });
