@@ -79,13 +79,18 @@ bool takes(const experimental::Launch& launch) {
   return written == DType::f32 || is_half(written);
 }
 
+/// Each strip repeats the norm, so for many of them a dispatch of its own costs less.
+bool suits_a_norm(const StripMatvec& strips) {
+  return strips.suits() && strips.workgroups() <= 256;
+}
+
 std::size_t reach(std::span<const experimental::Launch> launches) {
   const std::size_t count = gpu::MatvecChain::reach(launches, takes);
   if (count < 2 || !launches[0].kernel->op.ends_with("rms_norm")) return count;
   const Call& product = *launches[1].call;
   const Index reserved = Norm(*launches[0].call).shared_bytes();
   const bool fits = goes_by_strips(product)
-                        ? StripMatvec(product, reserved).suits()
+                        ? suits_a_norm(StripMatvec(product, reserved))
                         : Matvec(product, adds_in_order(product), reserved).fits();
   return fits ? count : 0;
 }

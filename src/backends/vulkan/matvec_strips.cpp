@@ -26,8 +26,8 @@ Index StripMatvec::chunk() const {
                      Index{4} * shape.rows * shape.columns;
   // Each thread brings a run of eight, and CALL_EACH reaches 64.
   const Index least = 8 * kThreads / shape.columns;
-  // A longer chunk lets fewer strips share a core.
-  const Index most = std::min(512, 64 * shape.depth);
+  // A norm leaves few registers.
+  const Index most = std::min(reserved_bytes_ == 0 ? 1024 : 512, 64 * shape.depth);
   const auto whole = static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(p_.k)));
   for (Index depth = std::min(most, std::max(whole, least)); depth >= least; depth /= 2) {
     if (2 * (depth + 8) * (shape.columns + together()) <= room) return depth;
