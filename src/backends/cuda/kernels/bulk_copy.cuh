@@ -10,14 +10,6 @@ namespace stoker::cuda {
 inline u32 agreed(u32 value) { return __shfl_sync(~0U, value, 0); }
 inline bool agreed(bool value) { return __any_sync(~0U, value); }
 
-/// True in one lane of the warp.
-inline bool is_elected() {
-  u32 is_chosen;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
-               : "=r"(is_chosen));
-  return is_chosen != 0;
-}
-
 /// A barrier in shared memory. It completes a phase each time that its count has arrived, and the
 /// bytes that were announced have landed.
 class PhaseBarrier {

@@ -8,6 +8,14 @@
 
 namespace stoker::cuda {
 
+/// True in one lane of the warp.
+inline bool is_elected() {
+  u32 is_chosen;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(is_chosen));
+  return is_chosen != 0;
+}
+
 template <class Weights>
 class WarpProducts {
  public:
