@@ -60,6 +60,25 @@ TEST_P(Invariance, AProductOfHalvesKeepsItsBitsAtRaggedEdgesAndWithABias) {
   }
 }
 
+TEST_P(Invariance, AWeightOfThousandsOfColumnsGivesALoneRowTheSameBits) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const Tensor x = random_floats(device(), {33, 648}, 1, dtype);
+    const PackedWeight w = pack(random_floats(device(), {648, 4115}, 2, dtype));
+    const auto project = [&](const Tensor& a) { return matmul(a, w, {}, kInvariant); };
+    EXPECT_TRUE(same_bits(project(x.slice(0, 32, 33)), project(x).slice(0, 32, 33)));
+  }
+}
+
+TEST_P(Invariance, AQuantisedProductKeepsItsBitsWithAnOddNumberOfBlocks) {
+  const Tensor x = random_floats(device(), {65, 1184}, 1);
+  const Tensor weights = random_floats(device(), {70, 1184}, 2);
+  for (const Format format : {Format::q4_1, Format::q8_0}) {
+    const PackedWeight w = pack(quantize(weights, {format}), format);
+    expect_invariant("matmul_quant", x,
+                     [&](const Tensor& a) { return matmul_quant(a, w, {}, kInvariant); });
+  }
+}
+
 TEST_P(Invariance, AttentionGivesTheSameBitsHoweverASequenceIsCut) {
   constexpr std::int64_t kTokens = 300;
   const Tensor queries = random_floats(device(), {1, 4, kTokens, 64}, 1);

@@ -79,10 +79,7 @@ bool takes(const experimental::Launch& launch) {
   return written == DType::f32 || is_half(written);
 }
 
-/// Each strip repeats the norm, so for many of them a dispatch of its own costs less.
-bool suits_a_norm(const StripMatvec& strips) {
-  return strips.suits() && strips.workgroups() <= 256;
-}
+bool suits_a_norm(const StripMatvec& strips) { return strips.suits() && !strips.has_many_strips(); }
 
 std::size_t reach(std::span<const experimental::Launch> launches) {
   const std::size_t count = gpu::MatvecChain::reach(launches, takes);

@@ -17,9 +17,12 @@ class StripMatvec {
   /// With all but what the source and the sink may add.
   [[nodiscard]] Shader shader(bool may_flush = false) const;
   [[nodiscard]] Index workgroups() const;
+  /// More than a large GPU runs at once. They then cannot take on a norm, which each would repeat.
+  [[nodiscard]] bool has_many_strips() const { return workgroups() > 256; }
 
  private:
   [[nodiscard]] Index together() const { return tokens_ == 1 ? 1 : matrices_.shape().rows; }
+  [[nodiscard]] int threads() const;
   /// The depth that shared memory holds at a time, or 0 if it is too small.
   [[nodiscard]] Index chunk() const;
 

@@ -1,6 +1,8 @@
 // matmul_quant of a packed weight, by two shaders that give the same bits, one for a few tokens and
 // one for many. Under `batch_invariant` size may not choose the row, so this one has to suit them
 // all.
+#include <algorithm>
+
 #include "backends/vulkan/families.hpp"
 #include "backends/vulkan/matvec.hpp"
 #include "backends/vulkan/tiles.hpp"
@@ -26,7 +28,9 @@ class ManyTokens {
     // Small subgroups have few registers, and two parts take twice the shared memory.
     if (adapter_.subgroup_size < 32) tile_ = {32, 32};
     if (layout_.group < 32 || adapter_.max_shared_bytes < 48 << 10) stage_ = 2;
-    while (tile_.rows > 32 && tile_.rows / 2 >= p_.m) tile_.rows /= 2;
+    // Each thread brings at least half a group of a token.
+    const int fewest_rows = std::max(32, threads() / (2 * stage_));
+    while (tile_.rows > fewest_rows && tile_.rows / 2 >= p_.m) tile_.rows /= 2;
   }
 
   [[nodiscard]] std::size_t workspace() const { return code_bytes() + 4 * factor_count(); }
@@ -38,16 +42,17 @@ class ManyTokens {
     rounding.cover(4 * p_.m * stages() * stage_);
 
     const MatrixShape shape = *adapter_.i8_matrices;
-    Shader shader(call_, "gemm_int8.comp", {.threads = 4 * adapter_.subgroup_size});
+    Shader shader(call_, "gemm_int8.comp", {.threads = threads()});
     shader.extension("GL_KHR_cooperative_matrix").extension("GL_KHR_memory_scope_semantics");
     shader.extension("GL_EXT_shader_explicit_arithmetic_types_int8").meets_in_subgroups();
     shader.define("ROWS", shape.rows).define("COLUMNS", shape.columns).define("DEPTH", shape.depth);
-    shader.define("SUBGROUPS_DOWN", 2);
+    shader.define("SUBGROUPS_DOWN", 2).define("WHOLE_STAGES", p_.k / 32 % stage_ == 0);
     bind(shader).define("ALIGNED", in_runs_of_four(call_.output())).writes("Y", call_.output());
     shader.reads("CODES", codes()).reads("FACTORS", factors()).dispatch(tile_.count(p_.m, p_.n));
   }
 
  private:
+  [[nodiscard]] int threads() const { return 4 * adapter_.subgroup_size; }
   [[nodiscard]] Index stages() const { return ceil_div(p_.k / 32, stage_); }
   [[nodiscard]] Index groups() const { return round_up(p_.m, tile_.rows) * stages() * stage_; }
   [[nodiscard]] Index code_bytes() const { return 32 * groups(); }

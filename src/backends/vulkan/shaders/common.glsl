@@ -46,16 +46,19 @@ layout(buffer_reference, buffer_reference_align = 16) buffer Bits128 { uvec4 val
 #define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
 
 // NVIDIA's driver may leave loops rolled, and so keep what they index in memory: large ones in a shader
-// with bf16 matrices, and in some shaders all. These two are written out. CALL_EACH calls `function`
-// with each number below `count`, which is at most 64. For REPEAT it is at most 4.
+// with bf16 matrices, and in some shaders all. These are written out. CALL_EACH calls `function`
+// with each number below `count`, which is at most 64. For CALL_FEW it is at most 16, and for REPEAT 4.
+// The driver inlines even the calls that are never made, so nesting them slows its compiler greatly.
 #ifdef SOFTWARE
 #define CALL_EACH(function, count) for (int each = 0; each < (count); ++each) function(each)
+#define CALL_FEW CALL_EACH
 #define REPEAT(i, count, statement) for (int i = 0; i < (count); ++i) { statement; }
 #else
 #define CALL_1(f, n, i) if (i < (n)) f(i);
 #define CALL_4(f, n, i) CALL_1(f, n, i) CALL_1(f, n, i + 1) CALL_1(f, n, i + 2) CALL_1(f, n, i + 3)
 #define CALL_16(f, n, i) CALL_4(f, n, i) CALL_4(f, n, i + 4) CALL_4(f, n, i + 8) CALL_4(f, n, i + 12)
 #define CALL_EACH(f, n) { CALL_16(f, n, 0) CALL_16(f, n, 16) CALL_16(f, n, 32) CALL_16(f, n, 48) }
+#define CALL_FEW(f, n) { CALL_16(f, n, 0) }
 #define REPEAT_1(i, n, at, s) if (at < (n)) { int i = at; s; }
 #define REPEAT(i, n, s) { REPEAT_1(i, n, 0, s) REPEAT_1(i, n, 1, s) REPEAT_1(i, n, 2, s) REPEAT_1(i, n, 3, s) }
 #endif

@@ -1,6 +1,7 @@
 // Many tokens against a quantised weight, with the very bits of matvec.comp's IN_ORDER. The dot
 // products of each group are exact, on cooperative matrices of ROWS x COLUMNS x DEPTH bytes. The plain
 // cores scale them and add them up, group after group. STAGE groups lie in shared memory at a time.
+// WHOLE_STAGES says that they divide a row.
 #include "staged_tokens.glsl"
 
 #define Left coopmat<int8_t, gl_ScopeSubgroup, ROWS, DEPTH, gl_MatrixUseA>
@@ -55,8 +56,8 @@ const int FACTOR_LOADS = (STAGE_FACTORS / 4 + THREADS - 1) / THREADS;
 const int COLUMNS_APART = THREADS / STAGE;
 const int WEIGHT_LOADS = (TILE_COLUMNS + COLUMNS_APART - 1) / COLUMNS_APART;
 #define OWN_GROUP int(uint(THREAD) % STAGE)
-int fetched_column(int n) { return (n * COLUMNS_APART + int(uint(THREAD) / STAGE)) % TILE_COLUMNS; }
-uint fetched_factors(int n) { return uint(n * THREADS + THREAD) % (STAGE_FACTORS / 4); }
+#define FIRST_FETCHED int(uint(THREAD) / STAGE % TILE_COLUMNS)
+const bool WHOLE_FACTOR_LOADS = STAGE_FACTORS / 4 % THREADS == 0;
 
 int first_row, first_column;
 Sums sums[DOWN * ACROSS];
@@ -65,40 +66,52 @@ uvec4 next_codes[CODE_LOADS];
 uvec4 next_factors[FACTOR_LOADS];
 Group next_weights[WEIGHT_LOADS];
 
-// Loads past an edge repeat the last weight or group.
-void fetch(int stage) {
+bool is_live(int stage) { return WHOLE_STAGES == 1 || stage * STAGE + OWN_GROUP < args.groups; }
+bool brings_factors(int n) { return WHOLE_FACTOR_LOADS || n * THREADS + THREAD < STAGE_FACTORS / 4; }
+
+void fetch_tokens(int stage) {
   const Index at = stage_index(first_row / TILE_ROWS, stage);
   const Address codes = address_of(CODES, at * STAGE_CODES) + uint(16 * THREAD);
+  const Address factors = address_of(FACTORS, at * STAGE_FACTORS);
   EACH(n, CODE_LOADS) next_codes[n] = Bits128(codes + 16 * n * THREADS).value;
-  EACH(n, FACTOR_LOADS) next_factors[n] = Bits128(address_of(FACTORS, at * STAGE_FACTORS) + 16 * fetched_factors(n)).value;
-  const int group = min(stage * STAGE + OWN_GROUP, args.groups - 1);
-  EACH(n, WEIGHT_LOADS) next_weights[n] = load_group(min(first_column + fetched_column(n), args.weight_rows - 1), group);
+  EACH(n, FACTOR_LOADS) next_factors[n] = Bits128(brings_factors(n) ? factors + uint(16 * THREAD) + 16 * n * THREADS : factors).value;
 }
 
-void put_weight_factor(int factor, int column, float value) {
-  weight_factors[OWN_GROUP * GROUP_PITCH + (factor * TILE_COLUMNS + column) / 4][column % 4] = value;
+// Loads past an edge repeat the last weight, or its first group.
+void fetch_weights(int stage) {
+  EACH(n, WEIGHT_LOADS) {
+    const int column = min(first_column + FIRST_FETCHED + n * COLUMNS_APART, args.weight_rows - 1);
+    next_weights[n] = load_group(column, is_live(stage) ? stage * STAGE + OWN_GROUP : 0);
+  }
+}
+
+// Here and below, the constant part of a place stands apart, or the driver spends a register on each.
+void put_tokens() {
+  EACH(n, CODE_LOADS) put(THREAD + int(uint(THREAD) / (2 * STAGE)) + n * THREADS / (2 * STAGE) * TOKEN_PITCH, next_codes[n]);
+  EACH(n, FACTOR_LOADS) if (brings_factors(n)) token_factors[THREAD + n * THREADS] = uintBitsToFloat(next_factors[n]);
+}
+
+void put_weight_factor(int factor, int n, float value) {
+  weight_factors[(OWN_GROUP * GROUP_PITCH + (FIRST_FETCHED >> 2)) + (factor * TILE_COLUMNS + n * COLUMNS_APART) / 4][FIRST_FETCHED & 3] = value;
+}
+
+uint signed_bytes_of(Group group, int word) {
+  // One shift and one mask, which the driver would not find.
+  if (AFFINE && CODE_BITS == 4) return (word < 4 ? group.top[word % 4] >> 1 : group.top[word % 4] << 3) & TOP_MASK >> 1;
+  return bytes_of(group, word) >> HALVED;
 }
 
 // A group past the end has factors of 0.
-void put_stage(int stage) {
-  EACH(n, CODE_LOADS) {
-    const uint run = n * THREADS + THREAD;
-    put(int(run + run / (2 * STAGE)), next_codes[n]);
-  }
-  EACH(n, FACTOR_LOADS) {
-    if (n * THREADS + THREAD < STAGE_FACTORS / 4) token_factors[fetched_factors(n)] = uintBitsToFloat(next_factors[n]);
-  }
-  const bool live = stage * STAGE + OWN_GROUP < args.groups;
+void put_weights(int stage) {
+  if (COLUMNS_APART > TILE_COLUMNS && THREAD >= TILE_COLUMNS * STAGE) return;
   EACH(n, WEIGHT_LOADS) EACH(part, PARTS) {
-    if (COLUMNS_APART > TILE_COLUMNS && THREAD >= TILE_COLUMNS * STAGE) continue;
-    const int column = fetched_column(n);
     EACH(i, 2) {
       uvec4 run = uvec4(0);
-      if (PARTS == 1 || i == part) EACH(word, 4) run[word] = bytes_of(next_weights[n], 4 * i + word) >> HALVED;
-      put(FIRST_WEIGHT + column * WEIGHT_PITCH + 2 * (OWN_GROUP * PARTS + part) + i, run);
+      if (PARTS == 1 || i == part) EACH(word, 4) run[word] = signed_bytes_of(next_weights[n], 4 * i + word);
+      put((FIRST_FETCHED * WEIGHT_PITCH + 2 * OWN_GROUP * PARTS) + (FIRST_WEIGHT + n * COLUMNS_APART * WEIGHT_PITCH + 2 * part + i), run);
     }
-    put_weight_factor(part, column, live ? scale_of(next_weights[n], part) * (1 + HALVED) : 0);
-    if (AFFINE) put_weight_factor(PARTS + part, column, live ? offset_of(next_weights[n], part) : 0);
+    put_weight_factor(part, n, is_live(stage) ? scale_of(next_weights[n], part) * (1 + HALVED) : 0);
+    if (AFFINE) put_weight_factor(PARTS + part, n, is_live(stage) ? offset_of(next_weights[n], part) : 0);
   }
 }
 
@@ -113,7 +126,7 @@ void multiply_group(int group) {
                   WEIGHT_PITCH, BY_COLUMNS);
     }
     EACH(f, WEIGHT_FACTORS) {
-      coopMatLoad(by_weight[j * WEIGHT_FACTORS + f], weight_factors, group * GROUP_PITCH + (f * TILE_COLUMNS + column) / 4, 0, BY_ROWS);
+      coopMatLoad(by_weight[j * WEIGHT_FACTORS + f], weight_factors, (OWN_COLUMN >> 2) + (group * GROUP_PITCH + (f * TILE_COLUMNS + j * COLUMNS) / 4), 0, BY_ROWS);
     }
   }
   EACH(i, DOWN) {
@@ -122,9 +135,11 @@ void multiply_group(int group) {
     Sums by_token[TOKEN_FACTORS];
     EACH(s, SLICES) LOAD_SLICE(a[s], row * TOKEN_PITCH + 2 * group, s, TOKEN_PITCH, BY_ROWS);
     EACH(f, TOKEN_FACTORS) {
-      coopMatLoad(by_token[f], token_factors, ((group * TOKEN_FACTORS + f) * TILE_ROWS + row) / 4, 0, BY_COLUMNS);
+      coopMatLoad(by_token[f], token_factors, (OWN_ROW >> 2) + ((group * TOKEN_FACTORS + f) * TILE_ROWS + i * ROWS) / 4, 0, BY_COLUMNS);
     }
-    EACH(j, ACROSS) {
+    EACH(turn, ACROSS) {
+      // Back and forth, so that neighbours share operands: reading registers sets the speed.
+      const int j = i % 2 == 0 ? turn : ACROSS - 1 - turn;
       Sums dots[PARTS];
       EACH(part, PARTS) {
         Dots exact = Dots(0);
@@ -148,12 +163,14 @@ void write_matrix(int i) {
   const int own = int(gl_SubgroupID) * RESULT_RUNS;
   coopMatStore(sums[i], bytes, own * IN_A_RUN, COLUMNS / 4 * IN_A_RUN, BY_ROWS);
   subgroupBarrier();
-  for (int run = int(gl_SubgroupInvocationID); run < RESULT_RUNS; run += SUBGROUP) {
-    const int row = first_row + OWN_ROW + i % DOWN * ROWS + run / (COLUMNS / 4);
-    const int column = first_column + OWN_COLUMN + i / DOWN * COLUMNS + run % (COLUMNS / 4) * 4;
+  EACH(n, (RESULT_RUNS + SUBGROUP - 1) / SUBGROUP) {
+    if (RESULT_RUNS < SUBGROUP && gl_SubgroupInvocationID >= RESULT_RUNS) continue;
+    const uint run = (gl_SubgroupInvocationID + n * SUBGROUP) % RESULT_RUNS;
+    const int row = first_row + OWN_ROW + i % DOWN * ROWS + int(run / (COLUMNS / 4));
+    const int column = first_column + OWN_COLUMN + i / DOWN * COLUMNS + int(run % (COLUMNS / 4) * 4);
     // Adding 0 makes the sign of a zero independent of the padding.
-    precise vec4 results = uintBitsToFloat(get(own + run)) + 0.0;
-    if (row < args.tokens) write_run(advanced(Y, Index(row) * args.weight_rows), column, args.weight_rows, 1, results);
+    precise vec4 results = uintBitsToFloat(get(own + int(run))) + 0.0;
+    write_run(advanced(Y, Index(row) * args.weight_rows), column, row < args.tokens ? args.weight_rows : 0, 1, results);
   }
   subgroupBarrier();
 }
@@ -164,13 +181,17 @@ void main() {
   first_row = int(WORKGROUP % down) * TILE_ROWS;
   first_column = int(WORKGROUP / down) * TILE_COLUMNS;
   EACH(i, DOWN * ACROSS) sums[i] = Sums(0.0);
-  fetch(0);
+  fetch_tokens(0);
+  fetch_weights(0);
   [[dont_unroll]] for (int stage = 0; stage < args.stages; ++stage) {
-    put_stage(stage);
+    const int next = min(stage + 1, args.stages - 1);
+    put_tokens();
+    put_weights(stage);
     // Before the barrier, so that a compiler cannot move these loads behind the products.
-    fetch(min(stage + 1, args.stages - 1));
+    fetch_tokens(next);
+    fetch_weights(next);
     barrier();
-    CALL_EACH(multiply_group, STAGE);
+    REPEAT(group, STAGE, multiply_group(group));
     barrier();
   }
   CALL_EACH(write_matrix, DOWN * ACROSS);

@@ -7,14 +7,16 @@
 const int TURN_ROWS = 2;
 #include "matvec_sink.glsl"
 
-// A thread brings the same run of several lines. The padding spreads the lines over all banks.
+// Several threads share each line, so that a thread's loads differ only by constants. The padding spreads
+// the lines over all banks.
 const int RUNS = CHUNK / 8;
 const int PITCH = RUNS + 1;
-const int LINES_APART = THREADS / RUNS;
-const int WEIGHT_LOADS = COLUMNS / LINES_APART;
-const int TOKEN_LOADS = (TOKENS + LINES_APART - 1) / LINES_APART;
-#define OWN_RUN int(uint(THREAD) % RUNS)
-int line_of(int n) { return n * LINES_APART + int(uint(THREAD) / RUNS); }
+const int WEIGHT_SHARERS = THREADS / COLUMNS;
+const int TOKEN_SHARERS = min(THREADS / TOKENS, RUNS);
+const int WEIGHT_LOADS = RUNS / WEIGHT_SHARERS;
+const int TOKEN_LOADS = RUNS / TOKEN_SHARERS;
+int own_line(int sharers) { return int(uint(THREAD) / uint(sharers)); }
+int own_run(int sharers, int n) { return int(uint(THREAD) % uint(sharers)) + n * sharers; }
 
 // The weight's lines, and then the tokens'.
 shared Stored lines[(COLUMNS + TOKENS) * PITCH * IN_A_RUN];
@@ -26,39 +28,44 @@ uvec4 next_weights[WEIGHT_LOADS];
 uvec4 next_tokens[TOKEN_LOADS];
 Sums sums;
 
-// Loads past an edge repeat the last row or run.
-int own_depth() { return min(base + 8 * OWN_RUN, DEPTH_IN_ALL - 8); }
+bool is_live(int run) { return DEPTH_IN_ALL % CHUNK == 0 || base + 8 * run < DEPTH_IN_ALL; }
+
+// In a line that begins at `first`. Loads past an edge repeat the last line, or a line's first run.
+Index index_of(Index first, int sharers, int n) {
+  return is_live(own_run(sharers, n)) ? first + (base + 8 * own_run(sharers, 0)) + 8 * n * sharers : first;
+}
 
 void fetch_weight(int n) {
-  const int row = min(row_of(first_row + (line_of(n) & ~1), line_of(n) & 1), args.weight_rows - 1);
-  next_weights[n] = load_eight(WEIGHTS, row * args.row_stride + own_depth()).runs[0];
+  const int line = own_line(WEIGHT_SHARERS);
+  const int row = min(row_of(first_row + (line & ~1), line & 1), args.weight_rows - 1);
+  next_weights[n] = load_eight(WEIGHTS, index_of(row * args.row_stride, WEIGHT_SHARERS, n)).runs[0];
 }
 
 void fetch_token(int n) {
-  const int token = TOKENS == 1 ? 0 : min(first_token + line_of(n), args.tokens - 1);
-  next_tokens[n] = eight_of_x(Index(token) * DEPTH_IN_ALL + own_depth()).runs[0];
+  const int token = TOKENS == 1 ? 0 : min(first_token + own_line(TOKEN_SHARERS), args.tokens - 1);
+  next_tokens[n] = eight_of_x(index_of(Index(token) * DEPTH_IN_ALL, TOKEN_SHARERS, n)).runs[0];
 }
 
 void fetch() {
-  CALL_EACH(fetch_weight, WEIGHT_LOADS);
-  if (!NORMED) CALL_EACH(fetch_token, TOKEN_LOADS);
+  CALL_FEW(fetch_weight, WEIGHT_LOADS);
+  if (!NORMED) CALL_FEW(fetch_token, TOKEN_LOADS);
 }
 
-void put(int line, uvec4 run) {
-  const bool live = DEPTH_IN_ALL % CHUNK == 0 || base + 8 * OWN_RUN < DEPTH_IN_ALL;
-  REPEAT(i, IN_A_RUN, lines[(line * PITCH + OWN_RUN) * IN_A_RUN + i] = part_of(live ? run : uvec4(0), i));
+void put(int line, int run, uvec4 halves) {
+  REPEAT(i, IN_A_RUN, lines[(line * PITCH + run) * IN_A_RUN + i] = part_of(is_live(run) ? halves : uvec4(0), i));
 }
 
-void put_weight(int n) { put(line_of(n), next_weights[n]); }
+void put_weight(int n) { put(own_line(WEIGHT_SHARERS), own_run(WEIGHT_SHARERS, n), next_weights[n]); }
 
 void put_token(int n) {
   if (NORMED) fetch_token(n);
-  if (line_of(n) < TOKENS) put(COLUMNS + line_of(n), next_tokens[n]);
+  const int token = own_line(TOKEN_SHARERS);
+  if (token < TOKENS) put(COLUMNS + token, own_run(TOKEN_SHARERS, n), next_tokens[n]);
 }
 
 void put_chunk() {
-  CALL_EACH(put_weight, WEIGHT_LOADS);
-  CALL_EACH(put_token, TOKEN_LOADS);
+  CALL_FEW(put_weight, WEIGHT_LOADS);
+  CALL_FEW(put_token, TOKEN_LOADS);
 }
 
 // With a stride of 0, a lone token fills every row.
